@@ -1,0 +1,53 @@
+"""Visual question answering that shows its evidence, learned from photos and text alone.
+
+Importing this package loads no model code, so the metrics and the command line start quickly.
+"""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+if TYPE_CHECKING:
+    from .configuration_capsvl import CapsVLConfig as CapsVLConfig
+    from .image_processing_capsvl import CapsVLImageProcessor as CapsVLImageProcessor
+    from .modeling_capsvl import CapsVLForPreTraining as CapsVLForPreTraining
+    from .modeling_capsvl import CapsVLForQuestionAnswering as CapsVLForQuestionAnswering
+    from .modeling_capsvl import CapsVLModel as CapsVLModel
+    from .processing_capsvl import CapsVLProcessor as CapsVLProcessor
+
+__version__ = "0.1.0"
+
+_PACKAGE = Path(__file__).resolve().parent
+_METRIC = "capsvl_grounding/capsvl_grounding.py"
+# A wheel carries the metric inside the package; a checkout has it at its root, where `evaluate` looks.
+METRIC_PATH = str((_PACKAGE / _METRIC if (_PACKAGE / _METRIC).exists() else _PACKAGE.parents[1] / _METRIC).parent)
+
+_MODULE_OF = {
+    "CapsVLConfig": "configuration_capsvl",
+    "CapsVLModel": "modeling_capsvl",
+    "CapsVLForPreTraining": "modeling_capsvl",
+    "CapsVLForQuestionAnswering": "modeling_capsvl",
+    "CapsVLImageProcessor": "image_processing_capsvl",
+    "CapsVLProcessor": "processing_capsvl",
+}
+__all__ = ["METRIC_PATH"]
+__all__ += list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    importlib.import_module("transformers")  # first, so that `_register` finds no module half loaded
+    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+
+
+@wrapt.when_imported("transformers")
+def _register(_: object) -> None:
+    """Load the modules that register themselves with the Auto classes, once a program uses transformers."""
+    modules = [f"{__name__}.{module}" for module in _MODULE_OF.values()]
+    if not any(module in sys.modules for module in [*modules, f"{__name__}.layers"]):
+        for module in modules:
+            importlib.import_module(module)
