@@ -1,0 +1,43 @@
+"""What the models return. `I` photos, `Q` questions, `T` tokens, an `h` x `w` grid, `C` capsules, `L` layers."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+from transformers.utils import ModelOutput
+
+
+@dataclass
+class CapsVLOutput(ModelOutput):
+    """Every model fills the fields that it has and was asked for.
+
+    Attributes:
+        logits: `(Q, answers)`.
+        pooler_output: `(Q, hidden)`, from `CapsVLModel`.
+        text_hidden_state, visual_hidden_state: the two final streams, from `CapsVLModel`.
+        matching_logits: `(Q, 2)`, from pretraining; class 1 is "this text is about this photo".
+        word_logits: `(Q, T, vocabulary)` from pretraining, or `(masked tokens, vocabulary)` given `word_labels`.
+        losses: each term of `loss`, by name.
+
+    With `output_grounding`:
+        grounding: `(Q, h, w)`, not negative, top row first, covering the whole photo.
+        head_grounding: `(Q, heads, h, w)`, the text `[CLS]` row of the last text-to-image attention.
+        cross_attention: that attention as the answer used it, `[IMG]` column included, for gradient methods.
+
+    With `output_capsules`:
+        capsule_masks: `(Q, L, C)`, each summing to 1.
+        capsule_activations: `(I, C, h, w)`.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    text_hidden_state: Tensor | None = None
+    visual_hidden_state: Tensor | None = None
+    pooler_output: Tensor | None = None
+    matching_logits: Tensor | None = None
+    word_logits: Tensor | None = None
+    losses: dict[str, Tensor] | None = None
+    grounding: Tensor | None = None
+    head_grounding: Tensor | None = None
+    cross_attention: Tensor | None = None
+    capsule_masks: Tensor | None = None
+    capsule_activations: Tensor | None = None
