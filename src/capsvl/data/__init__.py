@@ -1,0 +1,1 @@
+"""Readers that all yield one schema, the feature cache, and generated scenes."""
