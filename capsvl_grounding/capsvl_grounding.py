@@ -1,5 +1,6 @@
 """The `evaluate` face of `capsvl.metrics.score_grounding`."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,23 +21,21 @@ CITATION = """@inproceedings{khan2022weakly,
 class CapsVLGrounding(evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
         grid = datasets.List(datasets.List(datasets.Value("float64")))
-        reference = {
-            **dict.fromkeys(["id", "photo", "structural", "semantic"], datasets.Value("string")),
-            **dict.fromkeys(["width", "height"], datasets.Value("int64")),
-            **dict.fromkeys(["boxes", "answer_boxes", "question_boxes", "mask"], grid),
-            "attention_maps": datasets.List(grid),
-        }
+        # A reference's fields are optional, which `evaluate` does not allow, so it travels as JSON.
         return evaluate.MetricInfo(
             description=DESCRIPTION,
             citation=CITATION,
             inputs_description=score_grounding.__doc__,
-            features=datasets.Features({"predictions": datasets.List(grid), "references": reference}),
+            features=datasets.Features({"predictions": datasets.List(grid), "references": datasets.Value("string")}),
         )
 
     def add_batch(self, *, predictions: Iterable[Any], references: Iterable[Any]) -> None:
         """Add maps and their references. They are checked here, since Arrow's errors name no item."""
         pairs = list(checked_pairs(predictions, references))
-        super().add_batch(predictions=[heads.tolist() for heads, _ in pairs], references=[r for _, r in pairs])
+        super().add_batch(
+            predictions=[heads.tolist() for heads, _ in pairs],
+            references=[json.dumps(fields, default=lambda grid: grid.tolist()) for _, fields in pairs],
+        )
 
     def add(self, *, prediction: Any = None, reference: Any = None, **plural: Any) -> None:
         """Add one map and its reference."""
@@ -45,4 +44,4 @@ class CapsVLGrounding(evaluate.Metric):
         )
 
     def _compute(self, predictions: Iterable[Any], references: Iterable[Any], **options: Any) -> dict[str, Any]:
-        return score_grounding(predictions, references, **options)
+        return score_grounding(predictions, map(json.loads, references), **options)

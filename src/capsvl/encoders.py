@@ -47,7 +47,8 @@ class PhotoEncoder(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return capsules `(I, N, C, pose + 1)`, or without them cells `(I, N, d)`; and positions `(N, d)`."""
         cells = nn.functional.gelu(self.stem(features)).flatten(2).mT
-        positions = self.positions
+        cells = nn.functional.layer_norm(cells, cells.shape[-1:])  # so that no backbone's scale upsets the routing
+        positions: Tensor = self.positions
         if positions.shape[1:] != features.shape[2:]:
             positions = nn.functional.interpolate(positions[None], features.shape[2:], mode="bilinear")[0]
         return cells if self.capsules is None else self.capsules(cells), positions.flatten(1).T
@@ -64,7 +65,8 @@ class CapsuleSelector(nn.Module):
     def forward(self, capsules: Tensor, mask: Tensor) -> Tensor:
         """`(Q, N, C, pose + 1)` under the mask `(Q, 1, C)` gives `(Q, N, d)`."""
         # The factor only rescales sigma's weights, so that one initialisation suits every C.
-        return self.project((capsules * (mask * mask.shape[-1]).to(capsules.dtype)[..., None]).flatten(2))
+        factors = (mask * mask.shape[-1]).to(capsules.dtype).repeat_interleave(capsules.shape[-1], dim=-1)
+        return self.project(capsules.flatten(2) * factors)
 
 
 class VisualEncoder(nn.Module):

@@ -46,7 +46,7 @@ class CapsVLProcessor(ProcessorMixin):
             raise InputError("pass images, text or both")
         data: dict[str, Any] = {}
         entries = [] if text is None else [text] if isinstance(text, str) else list(text)
-        groups = [entry if isinstance(entry, list | tuple) else [entry] for entry in entries]
+        groups: list[Any] = [entry if isinstance(entry, list | tuple) else [entry] for entry in entries]
         if text is not None:
             questions = [question for group in groups for question in group]
             for question in questions or [""]:

@@ -75,7 +75,7 @@ def make_reference(name: str, record: Mapping[str, Any], scenes: Mapping[str, Sc
     if scenes is not None and reference.balanced and "annotations" in record:
         if reference.photo not in scenes:
             raise InputError(f"the photo {reference.photo!r} has no scene graph")
-        reference.width, reference.height, boxes = scenes[reference.photo]
+        reference.width, reference.height, boxes = scenes[str(reference.photo)]
         question, answer, full_answer = (
             [str(o) for o in record["annotations"].get(part, {}).values()]
             for part in ("question", "answer", "fullAnswer")

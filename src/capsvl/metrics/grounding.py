@@ -137,7 +137,7 @@ def checked_reference(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def checked_pairs(predictions: Iterable[Any], references: Iterable[Any]) -> Iterable[tuple[Grid, dict[str, Any]]]:
     """Pair maps with references by position, and check both."""
-    end = object()
+    end: Any = object()
     for index, (prediction, fields) in enumerate(zip_longest(predictions, references, fillvalue=end)):
         if prediction is end or fields is end:
             raise InputError(f"item {index}: there are more {'references' if prediction is end else 'predictions'}")
@@ -177,7 +177,7 @@ def score_grounding(
     scorer = GroundingScorer(protocol, objects, details, random, seed)
     seen: set[str] = set()
     for index, (heads, fields) in enumerate(checked_pairs(predictions, references)):
-        reference = Reference(**fields | {"id": fields["id"] or f"#{index}"})
+        reference = Reference(fields.pop("id") or f"#{index}", **fields)
         with naming(f"item {index}"):
             if reference.id in seen:
                 raise InputError(f"the id {reference.id!r} is repeated")

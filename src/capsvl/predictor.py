@@ -1,0 +1,109 @@
+"""The one inference path, under evaluation and the command line."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .errors import InputError
+from .hardware import best_device, native_dtype
+from .metrics.maps import detect_boxes
+from .modeling_capsvl import CapsVLForQuestionAnswering
+from .processing_capsvl import CapsVLProcessor
+from .readouts import read_out
+
+QUESTIONS_AT_ONCE = 128
+WIDE_MODEL = 384  # below this hidden size, lower precision saves less than its casts cost
+
+
+@dataclass
+class Prediction:
+    """`map` has its peak at 1, and is rounded as it will be written, so that its boxes are a scorer's boxes."""
+
+    question: str
+    answer: str
+    score: float
+    map: np.ndarray
+    probabilities: np.ndarray
+
+    def record(self, id: str, size: tuple[int, int] | None) -> dict[str, Any]:
+        """The line that `capsvl predict` writes and `capsvl score` reads. Boxes need the photo's size."""
+        return {
+            "id": id,
+            "question": self.question,
+            "answer": self.answer,
+            "score": round(self.score, 4),
+            "map": self.map.tolist(),
+            "boxes": detect_boxes(self.map, *size) if size else None,
+        }
+
+
+def rounded_map(grid: np.ndarray) -> np.ndarray:
+    grid = grid.astype(np.float64)
+    return (grid / (grid.max() or 1)).round(4)
+
+
+def load_processor(checkpoint: str, backbone: str | None = None) -> CapsVLProcessor:
+    """A checkpoint's processor. `backbone` may name a local copy of its backbone, but not another one."""
+    try:
+        processor = CapsVLProcessor.from_pretrained(checkpoint)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{checkpoint} is not a CapsVL checkpoint: {error}") from error
+    images = processor.image_processor
+    if backbone not in (None, images.backbone):
+        if not Path(str(backbone)).is_dir():
+            raise InputError(f"{checkpoint} learned from the features of {images.backbone}, and refuses {backbone}'s")
+        images.backbone = str(Path(str(backbone)).resolve())
+    return processor
+
+
+class Predictor:
+    """Answers questions about photos, with the photo work done once for each photo."""
+
+    def __init__(
+        self,
+        model: CapsVLForQuestionAnswering,
+        processor: CapsVLProcessor,
+        readout: str | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.model, self.processor, self.readout, self.dtype = model.eval(), processor, readout, dtype
+        processor.image_processor.to(model.device, dtype)
+
+    @classmethod
+    def load(
+        cls, checkpoint: str, readout: str | None = None, backbone: str | None = None, float32: bool = False
+    ) -> "Predictor":
+        """Load onto the best device, at a precision that it runs natively unless `float32` is set."""
+        processor, device = load_processor(checkpoint, backbone), best_device()
+        model = CapsVLForQuestionAnswering.from_pretrained(checkpoint, dtype=torch.float32).to(device)
+        if not model.config.use_co_attention:
+            raise InputError(f"{checkpoint} has had only the first stage of pretraining, so it has no map")
+        return cls(model, processor, readout, torch.float32 if float32 else native_dtype(device))
+
+    def from_features(
+        self, features: torch.Tensor, questions: Sequence[str], image_index: Sequence[int]
+    ) -> list[Prediction]:
+        """`image_index` gives each question's place in `features`."""
+        device, predictions = self.model.device, []
+        low_precision = self.dtype != torch.float32 and self.model.config.hidden_size >= WIDE_MODEL
+        for start in range(0, len(questions), QUESTIONS_AT_ONCE):
+            texts = questions[start : start + QUESTIONS_AT_ONCE]
+            photos, index = torch.tensor(image_index[start : start + len(texts)]).unique(return_inverse=True)
+            inputs = self.processor(text=texts, return_tensors="pt")
+            inputs.update(visual_features=features[photos].float(), image_index=index)
+            with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
+                output, maps = read_out(self.model, inputs.to(device), self.readout)
+            probabilities = self.model.probabilities(output.logits.detach()).cpu().numpy()
+            for text, scores, grid in zip(texts, probabilities, maps.detach().cpu().numpy(), strict=True):
+                answer = self.model.config.id2label[int(scores.argmax())]
+                predictions.append(Prediction(text, answer, float(scores.max()), rounded_map(grid), scores))
+        return predictions
+
+    def __call__(self, photo: Any, questions: Sequence[str]) -> list[Prediction]:
+        return self.from_features(
+            self.processor.image_processor(photo).visual_features, questions, [0] * len(questions)
+        )

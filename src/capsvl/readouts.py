@@ -1,0 +1,41 @@
+"""Ways to read a map out of a model. The `readout` option, wherever it appears, is one of these names."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError
+
+if TYPE_CHECKING:  # the command line lists the names, and must not wait for torch
+    from torch import Tensor
+
+READOUTS = {
+    "attention": "the last text-to-image attention, averaged over heads",
+    "heads": "the same, with a map for each head",
+    "gradcam": "that attention times the positive gradient of the answer",
+}
+
+
+def grad_cam(attention: "Tensor", score: "Tensor") -> "Tensor":
+    """Attention times the positive part of the summed score's gradient, averaged over the heads (axis 1)."""
+    import torch
+
+    (gradient,) = torch.autograd.grad(score.sum(), attention)
+    return (attention.detach().float() * gradient.float().clamp(min=0)).mean(1)
+
+
+def read_out(model: Callable[..., Any], inputs: Mapping[str, "Tensor"], readout: str | None) -> tuple[Any, "Tensor"]:
+    """Run the model once, and return its output and the maps. `None` means the model's own map."""
+    import torch
+
+    if readout not in (None, *READOUTS):
+        raise InputError(f"the readout {readout!r} is not one of {', '.join(READOUTS)}")
+    if readout == "gradcam":
+        with torch.inference_mode(False), torch.enable_grad():
+            inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+            inputs["visual_features"].requires_grad_()  # so that a frozen model records a graph too
+            output = model(**inputs, output_grounding=True)
+            cells = grad_cam(output.cross_attention, output.logits.amax(-1))[:, 0, 1:]
+        return output, cells.view_as(output.grounding)
+    with torch.no_grad():
+        output = model(**inputs, output_grounding=True)
+    return output, output.head_grounding if readout == "heads" else output.grounding

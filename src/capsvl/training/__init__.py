@@ -1,0 +1,1 @@
+"""What the example scripts share: options, data, batches, the trainer and the two kinds of run."""

@@ -1,0 +1,115 @@
+"""Make a run's processor and model, new or from a checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import torch
+from huggingface_hub.errors import StrictDataclassError
+from transformers import AutoTokenizer, TrainingArguments, set_seed
+
+from ..configuration_capsvl import CapsVLConfig
+from ..data.feature_cache import Features
+from ..errors import InputError
+from ..image_processing_capsvl import GQA_SPATIAL, CapsVLImageProcessor
+from ..predictor import load_processor
+from ..processing_capsvl import CapsVLProcessor
+from .answers import commonest_answers, read_vocabulary
+from .arguments import RunArguments, structured
+from .corpus import Corpus
+from .presets import PRESETS
+from .pretrained_layers import start_text_from_bert, start_visual_from_vit
+
+ADJUSTABLE = ("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type")
+
+
+def build_processor(run: RunArguments, args: TrainingArguments) -> CapsVLProcessor:
+    backbone = GQA_SPATIAL if run.gqa_spatial_dir else run.backbone
+    if run.model_name_or_path:
+        processor = load_processor(run.model_name_or_path, backbone)
+    else:
+        images = CapsVLImageProcessor(backbone) if backbone else CapsVLImageProcessor()
+        processor = CapsVLProcessor(images, AutoTokenizer.from_pretrained(run.tokenizer_name))
+    if run.image_size:
+        processor.image_processor.size = {"height": run.image_size, "width": run.image_size}
+    if not run.gqa_spatial_dir:
+        processor.image_processor.resolve()
+    processor.image_processor.to(args.device, torch.bfloat16 if args.bf16 else torch.float32)
+    return processor
+
+
+def build_config(run: RunArguments) -> CapsVLConfig:
+    """Needs no data, so that a mistake in it is reported before the features are computed."""
+    changes = structured(run.config, "config", dict)
+    if unknown := changes.keys() - {field.name for field in fields(CapsVLConfig)}:
+        raise InputError(f"--config: CapsVLConfig has no field {min(unknown)!r}")
+    if not run.model_name_or_path:
+        try:
+            return CapsVLConfig(
+                **PRESETS[run.preset]["config"] | {"visual_norm_first": bool(run.visual_init)} | changes
+            )
+        except (StrictDataclassError, ValueError) as error:
+            raise InputError(f"--config: {' '.join(str(error).split())}") from error
+    if run.text_init or run.visual_init:
+        raise InputError("--text_init and --visual_init start a new model, so they cannot go with a checkpoint")
+    config = CapsVLConfig.from_pretrained(run.model_name_or_path)
+    for name, value in changes.items():
+        if name not in ADJUSTABLE and getattr(config, name) != value:
+            raise InputError(f"--config sets {name}={value}, and {run.model_name_or_path} has {getattr(config, name)}")
+        setattr(config, name, value)
+    return config
+
+
+def answers_for(run: RunArguments, train: Corpus, needed: bool = True) -> list[str]:
+    answers = (
+        read_vocabulary(run.answer_vocabulary) if run.answer_vocabulary else commonest_answers(train, run.num_answers)
+    )
+    if not answers and needed:
+        raise InputError("no training question has an answer")
+    return answers or ["yes", "no"]  # captions alone still need a head to carry to fine-tuning
+
+
+def build_model(
+    kind: Any,
+    run: RunArguments,
+    config: CapsVLConfig,
+    processor: CapsVLProcessor,
+    features: Features,
+    answers: Sequence[str] | None,
+    seed: int,
+) -> Any:
+    """`answers` become the model's vocabulary. With `None`, a checkpoint keeps its own."""
+    set_seed(seed)
+    *grid, channels = features[0].shape
+    if run.model_name_or_path:
+        if channels != config.visual_feature_size:
+            raise InputError(f"{run.model_name_or_path} learned from the features of {config.feature_source}")
+        model = kind.from_pretrained(run.model_name_or_path, config=config, dtype=torch.float32)
+        if answers is not None:
+            set_answers(model, answers)
+        return model
+    config.update({"visual_feature_size": channels, "grid_size": grid, "vocab_size": len(processor.tokenizer)})
+    config.update({"feature_source": processor.image_processor.backbone, **_label_fields(answers or [])})
+    model = kind(config)
+    if run.text_init:
+        start_text_from_bert(model.capsvl, run.text_init)
+    if run.visual_init:
+        start_visual_from_vit(model.capsvl, run.visual_init)
+    return model
+
+
+def _label_fields(answers: Sequence[str]) -> dict[str, Any]:
+    return {"id2label": dict(enumerate(answers)), "label2id": {answer: i for i, answer in enumerate(answers)}}
+
+
+@torch.no_grad()
+def set_answers(model: Any, answers: Sequence[str]) -> None:
+    """Give a model a new vocabulary. An answer that it already knows keeps its weights, wherever it now stands."""
+    old, known = model.answer_head[-1], {answer: index for index, answer in model.config.id2label.items()}
+    new = torch.nn.Linear(old.in_features, len(answers), device=old.weight.device)
+    model._init_weights(new)
+    kept = [index for index, answer in enumerate(answers) if answer in known]
+    rows = [known[answers[index]] for index in kept]
+    new.weight[kept], new.bias[kept] = old.weight[rows], old.bias[rows]
+    model.answer_head[-1] = new
+    model.config.update(_label_fields(answers))

@@ -1,0 +1,73 @@
+"""Which rows a fine-tuning run trains on, evaluates and predicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from accelerate import PartialState
+from transformers import TrainingArguments
+
+from ..data import human_maps
+from ..data.schema import Source
+from ..data.sources import question_files, read_references, require_split
+from ..errors import InputError
+from ..metrics import Reference
+from .arguments import FinetuningArguments, VqaArguments
+from .corpus import Corpus
+from .run_data import RunData
+
+
+@dataclass
+class Splits:
+    """The rows for each part of the run: `train`, `set_aside`, `eval` and `predict`, as far as it has them."""
+
+    corpora: dict[str, Corpus] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    references: dict[str, Reference] = field(default_factory=dict)
+
+
+def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments, layouts: Sequence[str]) -> Splits:
+    """Do the parts named by `--do_train`, `--do_eval` and `--do_predict`, or without those all that the data has."""
+    files, splits = question_files(data.folder, layouts), Splits()
+    everything = not (args.do_train or args.do_eval or args.do_predict)
+    has_train = run.sources or run.train_split in files or run.train_split != "train"
+    train_sources = []
+    if args.do_train or (everything and (has_train or not run.model_name_or_path)):
+        train_sources = data.sources("sources") or [require_split(files, run.train_split)]
+        splits.corpora["train"] = data.corpus(train_sources)
+    elif not run.model_name_or_path:
+        raise InputError("to evaluate or predict without training, name a checkpoint with --model_name_or_path")
+
+    predict_split = run.predict_split or ("test-dev" if "test-dev" in files else "testdev")
+    if args.do_predict or (everything and (run.predict_split or predict_split in files)):
+        splits.sources["predict"] = require_split(files, predict_split)
+    if args.do_eval or (everything and (train_sources or run.eval_split or "val" in files)):
+        if run.eval_split or "val" in files or len(train_sources) != 1:
+            splits.sources["eval"] = require_split(files, run.eval_split or "val")
+        else:
+            train = splits.corpora["train"]
+            splits.corpora["train"], splits.corpora["eval"] = train.split_by_photo(len(train) / 10)
+            ids = {i for part in splits.corpora["eval"].scan("id") for i in part["id"].to_pylist()}
+            splits.references = {i: r for i, r in read_references(train_sources[0]).items() if i in ids}
+            PartialState().print("There is no val split, so a tenth of the training photos stand in for it.")
+    splits.corpora |= {part: data.corpus([source]) for part, source in splits.sources.items()}
+    if not splits.corpora:
+        raise InputError(f"{data.folder} has no train, val or testdev questions; name a split with --eval_split")
+
+    if "eval" in splits.sources:
+        splits.references = read_references(splits.sources["eval"])
+    if isinstance(run, VqaArguments) and splits.references:
+        human_maps.attach(splits.references, run.hat_dir, run.vqa_x_dir)
+        if run.only_human_maps:
+            splits.references = human_maps.only_mapped(splits.references)
+            splits.corpora["eval"] = splits.corpora["eval"].with_ids(splits.references)
+    if train_sources:
+        train = splits.corpora.pop("train")
+        # Training alone still spares the photos that a later evaluation will use.
+        later = [files[name] for name in (run.eval_split or "val", predict_split) if name in files]
+        later = [source for source in later if source not in splits.sources.values()]
+        train = data.without_evaluation_photos(train, list(splits.corpora.values()), later)
+        if run.set_aside:
+            train, splits.corpora["set_aside"] = train.split_by_photo(run.set_aside)
+        splits.corpora["train"] = train
+    splits.corpora = {part: corpus.compact() for part, corpus in splits.corpora.items()}
+    return splits
