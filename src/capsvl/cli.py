@@ -1,0 +1,45 @@
+"""The `capsvl` command's options. Nothing heavy is imported until a subcommand runs."""
+
+import argparse
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import __version__
+from .errors import exit_on_bad_input
+
+
+def _add_score(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("predictions", type=Path, help='JSON Lines with "id", and "answer", "map" or both; or a submission file')
+    add("--data_dir", type=Path, required=True, help="a folder laid out as GQA or VQA ships")
+    add("--split", default="val", help="default: val")
+    add("--layout", choices=["gqa", "vqa_v2", "vqa_v1"], help="which questions, if the folder has several kinds")
+    add("--objects", choices=["all", "answer", "question"], default="all", help="whose boxes count (default: all)")
+    add("--protocol", choices=["strict", "published"], default="strict", help="default: strict")
+    add("--random", action="store_true", help="add a column of random maps")
+    add("--seed", type=int, default=0, help="for the intervals and the random maps")
+    add("--hat_dir", type=Path, help="VQA-HAT's maps, for rank correlation")
+    add("--vqa_x_dir", type=Path, help="VQA-X's masks, for earth mover's distance")
+    add("--only_human_maps", action="store_true", help="expect predictions only for the questions with such maps")
+    add("--output", type=Path, help="write every score to this JSON file (default: beside the report)")
+    add("--report", type=Path, help="write a self-contained HTML report")
+    add(
+        "--model", help="a CapsVL checkpoint, whose capsules the report shows (default: the one beside the predictions)"
+    )
+    add("--submission", type=Path, help="write the answers in the evaluation server's format")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("capsvl", description="Answer questions about photos, and show the evidence.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, add_options, summary in (("score", _add_score, "score any model's answers and maps"),):
+        add_options(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    with exit_on_bad_input():
+        return importlib.import_module(f".commands.{args.command}", __package__).run(args)
