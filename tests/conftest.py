@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from transformers import BertTokenizer, ResNetConfig, ResNetModel
+from transformers import BertConfig, BertModel, BertTokenizer, ResNetConfig, ResNetModel
 
 from capsvl import CapsVLImageProcessor, CapsVLProcessor
 from capsvl.data.scenes import generate_scenes
@@ -68,6 +68,9 @@ def tokenizer_folder(tmp_path_factory):
     ]
     folder = tmp_path_factory.mktemp("tokenizer")
     BertTokenizer(vocab={token: i for i, token in enumerate(tokens)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 256, "num_attention_heads": 1, "num_hidden_layers": 0}
+    BertModel(BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained(folder)  # for its word vectors
     return str(folder)
 
 
@@ -84,7 +87,8 @@ def scenes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_flags(backbone, tokenizer_folder):
     """Options that make a new model tiny and local."""
-    return ["--preset", "tiny", "--backbone", backbone, "--image_size", "64", "--tokenizer_name", tokenizer_folder]
+    text = ["--tokenizer_name", tokenizer_folder, "--word_vectors", tokenizer_folder]
+    return ["--preset", "tiny", "--backbone", backbone, "--image_size", "64", *text]
 
 
 def load_script(path):

@@ -24,7 +24,8 @@ def test_an_epoch_has_every_row_and_fills_its_last_step(image_of, group_size, st
     sampler.epoch, count = epoch, len(image_of)
     order = list(sampler)
     assert len(order) == len(sampler) < count + step_size and len(order) % step_size == 0
-    assert sorted(order[:count]) == list(range(epoch * count, (epoch + 1) * count))
+    assert sorted(index % count for index in order[:count]) == list(range(count))
+    assert [index // count for index in order] == [(epoch * len(order) + i) // step_size for i in range(len(order))]
 
 
 def test_batches_share_photos_and_are_still_shuffled():

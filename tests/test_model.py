@@ -19,6 +19,8 @@ TINY = {
     "grid_size": [3, 4],
     "num_capsules": 6,
     "num_labels": 5,
+    "word_vector_size": 12,
+    "evidence_size": 8,
 }
 VARIANTS = {
     "paper": {},
@@ -27,6 +29,9 @@ VARIANTS = {
     "more capsules": {"num_capsules": 24},
     "vit layers": {"visual_norm_first": True},
     "stage 1": {"use_co_attention": False},
+    "evidence": {"grounding": "evidence"},
+    "evidence, no capsules": {"grounding": "evidence", "use_capsules": False},
+    "evidence, stage 1": {"grounding": "evidence", "use_co_attention": False},
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 
@@ -50,7 +55,9 @@ def inputs(grid=(3, 4)):
 
 
 def labels_for(kind):
-    labels = {"labels": torch.tensor([1, 4, 0])}
+    present, things = torch.tensor([[1.0, 0], [-1, 1]]), torch.tensor([1.0, 0])
+    words = {"token_ids": torch.tensor([[7, 0], [8, 9]]), "present": present, "things": things}
+    labels = {"labels": torch.tensor([1, 4, 0]), "evidence_labels": words}
     if kind is CapsVLForPreTraining:
         words = torch.full((3, 7), -100).index_fill(1, torch.tensor(2), 9)
         labels |= {"word_labels": words, "matching_labels": torch.tensor([1, 0, 1])}
@@ -107,14 +114,16 @@ def test_bfloat16_stays_finite(variant):
         loss = model(**batch, **labels_for(None)).loss
     loss.backward()
     assert all(p.grad.isfinite().all() for p in model.parameters())
-    assert model.bfloat16()(**batch).logits.isfinite().all()
+    output = model.bfloat16()(**batch, output_grounding=model.config.use_co_attention)
+    assert all(value.isfinite().all() for value in output.values())
 
 
+@pytest.mark.parametrize("grounding", ["attention", "evidence"])
 @pytest.mark.parametrize("grid", [(3, 4), (1, 1), (9, 5)])
-def test_outputs_on_any_grid(grid):
-    output = make()(**inputs(grid), output_grounding=True, output_capsules=True)
+def test_outputs_on_any_grid(grid, grounding):
+    output = make(grounding=grounding)(**inputs(grid), output_grounding=True, output_capsules=True)
     assert output.grounding.shape == (3, *grid) and output.grounding.min() >= 0
-    torch.testing.assert_close(output.head_grounding.mean(1), output.grounding)
+    assert torch.allclose(output.head_grounding.mean(1), output.grounding) or grounding == "evidence"
     assert output.head_grounding.shape == (3, 4, *grid) and output.capsule_activations.shape == (2, 6, *grid)
     torch.testing.assert_close(output.capsule_masks.sum(-1), torch.ones(3, 3))
 
@@ -128,8 +137,9 @@ def test_the_map_is_top_row_first():
     assert ((grid - grid[1, 1]).abs() > 1e-6).nonzero().tolist() == [[0, 3]]
 
 
-def test_the_first_mask_depends_on_the_question():
-    masks = make()(**inputs(), output_capsules=True).capsule_masks
+@pytest.mark.parametrize("grounding", ["attention", "evidence"])
+def test_the_first_mask_depends_on_the_question(grounding):
+    masks = make(grounding=grounding)(**inputs(), output_capsules=True).capsule_masks
     assert (masks[0, 0] - masks[2, 0]).abs().max() > 1e-3
 
 
@@ -185,10 +195,11 @@ def test_new_heads_are_initialised_on_loading(tmp_path, variant):
 
 
 @every_variant
-def test_answer_rows_carry_over_by_their_strings(variant):
-    model = make(id2label=dict(enumerate("abcde")), **variant)
+def test_answer_rows_carry_over_by_their_strings(variant, processor):
+    model = make(id2label=dict(enumerate("abcde")), vocab_size=len(processor.tokenizer), **variant)
+    set_answers(model, list("abcde"), processor.tokenizer)
     before = model(**inputs()).logits
-    set_answers(model, ["e", "new", "b"])
+    set_answers(model, ["e", "new", "b"], processor.tokenizer)
     torch.testing.assert_close(model(**inputs()).logits[:, [0, 2]], before[:, [4, 1]])
     assert model.config.id2label == {0: "e", 1: "new", 2: "b"}
 

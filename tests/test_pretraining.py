@@ -13,6 +13,7 @@ from capsvl.layers import padding_bias
 from capsvl.training.pretrained_layers import start_text_from_bert, start_visual_from_vit
 
 SIZES = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
+FROZEN = tuple(f"capsvl.{part}." for part in ("text_encoder", "photo_encoder", "visual_encoder", "evidence", "focus"))
 RECIPES = ROOT / "recipes"
 
 
@@ -35,7 +36,7 @@ def test_stage_2_leaves_the_encoders_bit_for_bit(pretrained):
     first, second = (load_file(folder / "model.safetensors") for folder in (pretrained / "stage1", pretrained))
     assert all("co_attention" in name for name in second.keys() - first.keys()) and len(second) > len(first)
     for name, weights in first.items():
-        assert torch.equal(weights, second[name]) == ("_encoder." in name), name
+        assert torch.equal(weights, second[name]) == (name.startswith(FROZEN) or name.endswith("vectors")), name
 
 
 def test_stage_2_spends_no_backward_pass_on_the_encoders(pretrained):
@@ -132,6 +133,7 @@ def test_pretraining_recipes(recipe, paper_data, tiny_flags, tokenizer_folder, t
         flags += ["--text_init", tmp_path / "bert", "--visual_init", tmp_path / "vit"]
     run_example("run_pretraining", *flags, "--data_dir", paper_data, "--output_dir", tmp_path / "out")
     config = CapsVLConfig.from_pretrained(tmp_path / "out")
+    assert config.grounding == "attention"
     assert config.use_capsules == (recipe.stem != "no_capsules")
     assert config.residual_capsules == (recipe.stem != "no_residual_capsules")
     assert config.visual_norm_first == ("vit" in recipe.stem)

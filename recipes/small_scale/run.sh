@@ -10,7 +10,7 @@ run() {  # script, recipe, output folder, more options
 }
 row() {  # name, configuration
     run run_pretraining.py pretraining.yaml "$out/$1/pretrained" --config "$2"
-    run run_gqa.py gqa.yaml "$out/$1/gqa" --model_name_or_path "$out/$1/pretrained"
+    run run_gqa.py gqa.yaml "$out/$1/gqa" --config "$2" --model_name_or_path "$out/$1/pretrained"
 }
 
 run run_gqa.py gqa.yaml "$out/no_pretraining/gqa"

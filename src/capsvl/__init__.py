@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _PACKAGE = Path(__file__).resolve().parent
+STARTER_CHECKPOINT = str(_PACKAGE / "starter")
 _METRIC = "capsvl_grounding/capsvl_grounding.py"
 # A wheel carries the metric inside the package; a checkout has it at its root, where `evaluate` looks.
 METRIC_PATH = str((_PACKAGE / _METRIC if (_PACKAGE / _METRIC).exists() else _PACKAGE.parents[1] / _METRIC).parent)
@@ -33,7 +34,7 @@ _MODULE_OF = {
     "CapsVLImageProcessor": "image_processing_capsvl",
     "CapsVLProcessor": "processing_capsvl",
 }
-__all__ = ["METRIC_PATH"]
+__all__ = ["METRIC_PATH", "STARTER_CHECKPOINT"]
 __all__ += list(_MODULE_OF)
 
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 VARIANCE_FLOOR = 0.01
 FINAL_INVERSE_TEMPERATURE = 0.1
 EPSILON = 1e-6
+LEAST_ASSIGNMENT = 1e-14  # smaller ones lead to subnormal numbers, which slow a CPU several times over
 VOTES_AT_ONCE = 2**19  # on a CPU, routing is bound by memory traffic unless its votes stay in the cache
 
 
@@ -41,7 +42,7 @@ def em_routing(
         for step in range(1, iterations):
             _, variance, squared, logit = maximise(votes, assignments * activations[:, None], step)
             log_density = -0.5 * ((squared / variance).sum(2) + variance.log().sum(1))
-            assignments = (nn.functional.logsigmoid(logit) + log_density).softmax(1)
+            assignments = (nn.functional.logsigmoid(logit) + log_density).softmax(1).clamp(min=LEAST_ASSIGNMENT)
     mean, _, _, logit = maximise(votes, assignments * activations[:, None], iterations)
     return mean, logit.sigmoid()
 

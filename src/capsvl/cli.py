@@ -5,8 +5,38 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import __version__
+from . import STARTER_CHECKPOINT, __version__
 from .errors import exit_on_bad_input
+from .readouts import READOUTS
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default=STARTER_CHECKPOINT, help="a checkpoint's folder or Hub id (default: the starter)")
+    add("--readout", choices=READOUTS, help="how to read the map (default: the model's own)")
+    add("--backbone", help="a local copy of the model's backbone, for a machine with no network")
+    add("--float32", action="store_true", help="even where the hardware runs bfloat16 natively")
+
+
+def _add_ask(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("photo", type=Path)
+    add("questions", nargs="+", metavar="question")
+    add("--json", action="store_true", help="print the lines that `predict` writes")
+    add("--save", type=Path, metavar="FIGURE.png", help="draw the photo with each map, its boxes and its answer")
+    _add_model(parser)
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "table",
+        type=Path,
+        help="CSV, JSON Lines, JSON or Parquet with image, question and optionally id; or GQA's file",
+    )
+    add("--output", type=Path, required=True, metavar="OUT.jsonl", help="one line for each row, in order")
+    add("--overwrite", action="store_true", help="replace the output, or an unfinished run of something else")
+    _add_model(parser)
 
 
 def _add_score(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +64,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("capsvl", description="Answer questions about photos, and show the evidence.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, add_options, summary in (("score", _add_score, "score any model's answers and maps"),):
+    for name, add_options, summary in (
+        ("ask", _add_ask, "answer questions about a photo"),
+        ("predict", _add_predict, "answer every row of a table"),
+        ("score", _add_score, "score any model's answers and maps"),
+    ):
         add_options(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser
 

@@ -1,5 +1,7 @@
 """The configuration of CapsVL. Its defaults are the paper's model, and the paper's ablations are fields."""
 
+from typing import Literal
+
 from huggingface_hub.dataclasses import strict
 from transformers import AutoConfig, PreTrainedConfig
 
@@ -8,12 +10,17 @@ from transformers import AutoConfig, PreTrainedConfig
 class CapsVLConfig(PreTrainedConfig):
     """
     Args:
+        grounding: `attention` is the paper's model, with a visual token for each cell. With `evidence` there is
+            one for each of the `num_regions` weightiest words, read from the region that its evidence finds.
+        word_vector_size, evidence_size: for `evidence`, the width of the frozen word vectors, and of the space
+            where words meet cells.
         num_hidden_layers: layers in each of the two encoders.
         num_cross_layers: co-attention layers.
         use_co_attention: false in the first stage of pretraining, which pools straight from the encoders.
         visual_feature_size: channels of the frozen backbone's grid.
         grid_size: rows and columns of the learned positions, which are interpolated for any other grid.
         feature_source: the backbone that the model learned from. Training and evaluation refuse any other.
+        stem_kernel_size: for `attention`; a region has no neighbours.
         num_capsules: the paper's C, in both capsule layers.
         pose_size: the side of a capsule's pose matrix.
         use_capsules: if false, the stem's cells feed the first visual layer, unmasked.
@@ -22,6 +29,11 @@ class CapsVLConfig(PreTrainedConfig):
     """
 
     model_type = "capsvl"
+
+    grounding: Literal["attention", "evidence"] = "attention"
+    word_vector_size: int = 256
+    evidence_size: int = 128
+    num_regions: int = 4
 
     vocab_size: int = 30522
     pad_token_id: int | None = 0

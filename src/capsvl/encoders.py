@@ -14,15 +14,19 @@ from .layers import Layer
 class TextEncoder(nn.Module):
     def __init__(self, config: CapsVLConfig) -> None:
         super().__init__()
-        self.words = nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
+        self.words = (
+            nn.Linear(config.word_vector_size, config.hidden_size, bias=False)
+            if config.grounding == "evidence"
+            else nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
+        )
         self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
 
-    def forward(self, input_ids: Tensor, bias: Tensor) -> list[Tensor]:
-        """Return each layer's output, `(Q, T, d)`."""
-        states = self.dropout(self.norm(self.words(input_ids) + self.positions.weight[: input_ids.shape[1]]))
+    def forward(self, tokens: Tensor, bias: Tensor) -> list[Tensor]:
+        """Take token ids, or with word evidence their vectors. Return each layer's output, `(Q, T, d)`."""
+        states = self.dropout(self.norm(self.words(tokens) + self.positions.weight[: tokens.shape[1]]))
         outputs = []
         for layer in self.layers:
             states, _ = layer(states, bias)
@@ -31,27 +35,34 @@ class TextEncoder(nn.Module):
 
 
 class PhotoEncoder(nn.Module):
-    """The work that does not depend on the question."""
+    """Features to capsules: each cell's in the paper's model, and each region's with word evidence."""
 
     def __init__(self, config: CapsVLConfig) -> None:
         super().__init__()
-        size = config.hidden_size
-        self.stem = nn.Conv2d(config.visual_feature_size, size, config.stem_kernel_size, padding="same")
+        size, has_cells = config.hidden_size, config.grounding == "attention"
+        self.stem = nn.Conv2d(
+            config.visual_feature_size, size, config.stem_kernel_size if has_cells else 1, padding="same"
+        )
         self.capsules = (
             CapsuleEncoder(size, config.num_capsules, config.pose_size, config.routing_iterations)
             if config.use_capsules
             else None
         )
-        self.positions = nn.Parameter(torch.empty(size, *config.grid_size))
+        self.positions = nn.Parameter(torch.empty(size, *config.grid_size)) if has_cells else None
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Return capsules `(I, N, C, pose + 1)`, or without them cells `(I, N, d)`; and positions `(N, d)`."""
+    def forward(self, features: Tensor) -> Tensor:
+        """Return capsules `(I, N, C, pose + 1)`, or without them cells `(I, N, d)`."""
         cells = nn.functional.gelu(self.stem(features)).flatten(2).mT
         cells = nn.functional.layer_norm(cells, cells.shape[-1:])  # so that no backbone's scale upsets the routing
-        positions: Tensor = self.positions
-        if positions.shape[1:] != features.shape[2:]:
-            positions = nn.functional.interpolate(positions[None], features.shape[2:], mode="bilinear")[0]
-        return cells if self.capsules is None else self.capsules(cells), positions.flatten(1).T
+        return cells if self.capsules is None else self.capsules(cells)
+
+    def positions_on(self, grid: torch.Size) -> Tensor:
+        """`(N, d)`"""
+        positions: Tensor | None = self.positions
+        assert positions is not None
+        if positions.shape[1:] != grid:
+            positions = nn.functional.interpolate(positions[None], grid, mode="bilinear")[0]
+        return positions.flatten(1).T
 
 
 class CapsuleSelector(nn.Module):
@@ -63,7 +74,7 @@ class CapsuleSelector(nn.Module):
         self.project = nn.Linear(config.num_capsules * (config.pose_size**2 + 1), config.hidden_size)
 
     def forward(self, capsules: Tensor, mask: Tensor) -> Tensor:
-        """`(Q, N, C, pose + 1)` under the mask `(Q, 1, C)` gives `(Q, N, d)`."""
+        """`(Q, N, C, pose + 1)` under one mask `(Q, 1, C)`, or one for each token, gives `(Q, N, d)`."""
         # The factor only rescales sigma's weights, so that one initialisation suits every C.
         factors = (mask * mask.shape[-1]).to(capsules.dtype).repeat_interleave(capsules.shape[-1], dim=-1)
         return self.project(capsules.flatten(2) * factors)
@@ -84,9 +95,9 @@ class VisualEncoder(nn.Module):
     def forward(
         self, content: Tensor, positions: Tensor, guides: Tensor, bias: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Encode capsules (or cells), selected at each layer by `guides` `(Q, L, 1, d)`.
+        """Encode capsules (or cells), selected at each layer by `guides` `(Q, L, 1 or N, d)`.
 
-        Returns `(Q, 1 + N, d)` with `[IMG]` first, and the masks `(Q, L, 1, C)`.
+        Returns `(Q, 1 + N, d)` with `[IMG]` first, and the masks `(Q, L, 1 or N, C)`.
         """
         masks, selected = None, [content]
         if self.selector is not None:

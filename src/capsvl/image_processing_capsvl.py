@@ -27,11 +27,18 @@ def _load_backbone(
     name: str, revision: str | None, fingerprint: str, device: torch.device, dtype: torch.dtype
 ) -> PreTrainedModel:
     """`fingerprint` only keys the memo, since a folder's weights can change under the same name."""
+    # In bfloat16 on a CPU, plain products are faster than the fused attention kernel.
+    kernel = "eager" if device.type == "cpu" and dtype == torch.bfloat16 else None
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # leaving out a classifier or a pooler is expected, and not worth a report
     try:
         model, report = AutoModel.from_pretrained(
-            name, revision=revision, dtype=dtype, use_safetensors=True, output_loading_info=True
+            name,
+            revision=revision,
+            dtype=dtype,
+            attn_implementation=kernel,
+            use_safetensors=True,
+            output_loading_info=True,
         )
     finally:
         logging.set_verbosity(verbosity)

@@ -12,6 +12,8 @@ from transformers.utils import can_return_tuple
 from .capsules import CapsuleEncoder
 from .configuration_capsvl import CapsVLConfig
 from .encoders import CoAttention, PhotoEncoder, TextEncoder, VisualEncoder
+from .evidence import AnswerEvidence, Focus, Reading, WordEvidence, Words, at_tokens, unit_cells
+from .evidence_maps import outline
 from .layers import padding_bias
 from .outputs import CapsVLOutput
 
@@ -29,6 +31,26 @@ def prediction_head(config: CapsVLConfig, outputs: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Linear(size, size), nn.GELU(), nn.LayerNorm(size, config.layer_norm_eps), nn.Linear(size, outputs)
     )
+
+
+def _map_fields(attention: Tensor | None, reading: Reading | None, mask: Tensor, grid: torch.Size) -> dict[str, Tensor]:
+    if attention is None:
+        raise ValueError("this model has no co-attention, and so no map: run stage 2 or fine-tune it first")
+    heads = attention[:, :, 0, 1:].float()
+    if reading is None:
+        heads = heads.unflatten(-1, grid)
+        return {"grounding": heads.mean(1), "head_grounding": heads, "cross_attention": attention}
+    regions, photos = reading.regions, reading.photos
+    with torch.no_grad():
+        word_maps = outline(photos.maps(photos.scores(reading.words)), grid) * mask[..., None, None]
+    return {
+        "grounding": outline(reading.focused(regions.maps).detach(), grid),
+        "head_grounding": (heads @ regions.weights).float().unflatten(-1, grid),
+        "cross_attention": attention,
+        "word_grounding": word_maps,
+        "word_weights": torch.zeros_like(reading.words.biases).scatter(1, reading.tokens, reading.focus),
+        "region_weights": regions.weights.unflatten(-1, grid),
+    }
 
 
 class CapsVLPreTrainedModel(PreTrainedModel):
@@ -54,7 +76,12 @@ class CapsVLPreTrainedModel(PreTrainedModel):
             init.normal_(module.transforms, std=1.0)
             init.zeros_(module.beta_u)
             init.zeros_(module.beta_a)
-        elif isinstance(module, PhotoEncoder):
+        elif isinstance(module, WordEvidence):
+            init.normal_(module.token_vectors)
+            init.zeros_(module.continues_word)
+        elif isinstance(module, AnswerEvidence):
+            init.normal_(module.vectors)
+        elif isinstance(module, PhotoEncoder) and module.positions is not None:
             init.normal_(module.positions, std=5 * self.config.initializer_range)
         elif isinstance(module, VisualEncoder):
             init.normal_(module.image_token, std=5 * self.config.initializer_range)
@@ -67,6 +94,8 @@ class CapsVLModel(CapsVLPreTrainedModel):
 
     def __init__(self, config: CapsVLConfig) -> None:
         super().__init__(config)
+        if config.grounding == "evidence":
+            self.evidence, self.focus = WordEvidence(config), Focus(config)
         self.text_encoder = TextEncoder(config)
         self.photo_encoder = PhotoEncoder(config)
         self.visual_encoder = VisualEncoder(config)
@@ -83,6 +112,13 @@ class CapsVLModel(CapsVLPreTrainedModel):
         self.co_attention.requires_grad_(True)
         self.pooler.requires_grad_(True)
 
+    def capsule_activations(self, visual_features: Tensor) -> Tensor:
+        """`(photos, C, h, w)`"""
+        features, grid = visual_features.to(self.dtype), visual_features.shape[2:]
+        if self.config.grounding == "evidence":
+            features = unit_cells(features).mT.unflatten(-1, grid)
+        return self.photo_encoder(features)[..., -1].mT.unflatten(-1, grid)
+
     @can_return_tuple
     def forward(
         self,
@@ -92,7 +128,6 @@ class CapsVLModel(CapsVLPreTrainedModel):
         image_index: Tensor | None = None,
         output_grounding: bool = False,
         output_capsules: bool = False,
-        rows: tuple[int | None, int | None] = (None, None),
     ) -> CapsVLOutput:
         """
         Args:
@@ -100,29 +135,57 @@ class CapsVLModel(CapsVLPreTrainedModel):
             visual_features: `(photos, channels, h, w)`, each photo once.
             image_index: `(questions,)`, each question's photo. Optional for one photo, or for pairs.
             output_grounding, output_capsules: see `CapsVLOutput`.
-            rows: how many leading rows of the final text and visual streams to compute. Answers need one of each.
         """
+        inputs = (input_ids, visual_features, attention_mask, image_index)
+        return self.encode(*inputs, output_grounding, output_capsules, rows=(None, None))[0]
+
+    def encode(
+        self,
+        input_ids: Tensor,
+        visual_features: Tensor,
+        attention_mask: Tensor | None,
+        image_index: Tensor | None,
+        output_grounding: bool,
+        output_capsules: bool,
+        rows: tuple[int | None, int | None],
+    ) -> tuple[CapsVLOutput, Reading | None]:
+        """`forward`, for the heads. `rows` limits the final text and visual streams; answers need one row of each."""
         image_index = self._checked_index(input_ids, visual_features, image_index)
-        grid = visual_features.shape[2:]
-        attention_mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        text_bias = padding_bias(attention_mask, self.dtype)
+        features, grid = visual_features.to(self.dtype), visual_features.shape[2:]
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        text_bias = padding_bias(mask, self.dtype)
 
-        text_layers = self.text_encoder(input_ids, text_bias)
-        content, positions = self.photo_encoder(visual_features.to(self.dtype))
-        guides = torch.stack([states[:, :1] for states in text_layers], dim=1)
-        visual, masks = self.visual_encoder(content.index_select(0, image_index), positions, guides)
-        text, visual, attention = self.co_attention(text_layers[-1], visual, text_bias, None, rows)
+        if self.config.grounding == "attention":
+            text_layers = self.text_encoder(input_ids, text_bias)
+            content = self.photo_encoder(features).index_select(0, image_index)
+            positions, guides = self.photo_encoder.positions_on(grid), [states[:, :1] for states in text_layers]
+            reading = visual_bias = None
+        else:
+            vectors, word_number = self.evidence.word_vectors(input_ids, mask)
+            text_layers = self.text_encoder(vectors, text_bias)
+            photos = self.evidence.photos(features, image_index)
+            with torch.no_grad():
+                words = self.evidence.words(vectors)
+            tokens, log_focus = self.focus(text_layers[-1], words.thing_logits, word_number, mask)
+            with torch.no_grad():
+                regions = photos.regions(Words(*(at_tokens(part, tokens) for part in words)))
+            content = self.photo_encoder(regions.features.to(self.dtype).mT[..., None])
+            guides = [at_tokens(states, tokens) for states in text_layers]
+            positions = self.focus.place(regions.summary.to(self.dtype)) + guides[0]
+            visual_bias = nn.functional.pad(log_focus, (1, 0))[:, None, None]
+            reading = Reading(vectors, words, photos, regions, tokens, log_focus.exp())
 
+        visual, masks = self.visual_encoder(content, positions, torch.stack(guides, dim=1), visual_bias)
+        text, visual, attention = self.co_attention(text_layers[-1], visual, text_bias, visual_bias, rows)
         pooled = self.pooler(torch.cat([text[:, 0], visual[:, 0]], dim=-1)).tanh()
+
         fields = {"text_hidden_state": text, "visual_hidden_state": visual, "pooler_output": pooled}
         if output_grounding:
-            if attention is None:
-                raise ValueError("this model has no co-attention, and so no map: run stage 2 or fine-tune it first")
-            heads = attention[:, :, 0, 1:].float().unflatten(-1, grid)
-            fields |= {"grounding": heads.mean(1), "head_grounding": heads, "cross_attention": attention}
+            fields |= _map_fields(attention, reading, mask, grid)
         if output_capsules and masks is not None:
-            fields |= {"capsule_masks": masks[:, :, 0], "capsule_activations": content[..., -1].mT.unflatten(-1, grid)}
-        return CapsVLOutput(**fields)
+            masks = masks[:, :, 0] if reading is None else (masks * reading.focus[:, None, :, None]).sum(2)
+            fields |= {"capsule_masks": masks, "capsule_activations": self.capsule_activations(features)}
+        return CapsVLOutput(**fields), reading
 
     def _checked_index(self, input_ids: Tensor, features: Tensor, image_index: Tensor | None) -> Tensor:
         config = self.config
@@ -140,15 +203,53 @@ class CapsVLModel(CapsVLPreTrainedModel):
         return torch.arange(len(input_ids), device=input_ids.device) % len(features)
 
 
-class CapsVLForQuestionAnswering(CapsVLPreTrainedModel):
+class CapsVLWithAnswers(CapsVLPreTrainedModel):
+    """The answer head, which pretraining and question answering share."""
+
+    def __init__(self, config: CapsVLConfig) -> None:
+        super().__init__(config)
+        self.capsvl = CapsVLModel(config)
+        self.answer_head = prediction_head(config, config.num_labels)
+        if config.grounding == "evidence":
+            self.answer_evidence = AnswerEvidence(config)
+
+    def _answer(self, *inputs: Any, text_rows: int | None, evidence_labels: dict[str, Tensor] | None) -> CapsVLOutput:
+        """The base model's output with the answers' `logits`, and the loss of word evidence in `losses`."""
+        output, reading = self.capsvl.encode(*inputs, rows=(text_rows, 1))
+        logits = self.answer_head(output.pooler_output)
+        if reading is None:
+            return replace(output, logits=logits, losses={})
+        evidence = self.capsvl.evidence
+        logits = logits + self.answer_evidence(output.pooler_output, evidence, reading)
+        return replace(
+            output,
+            logits=logits,
+            losses={"evidence": evidence.loss(reading.photos, **evidence_labels)} if evidence_labels else {},
+            grounding=None if output.grounding is None else self.answer_evidence.shown_map(logits, evidence, reading),
+        )
+
+
+def _finished(output: CapsVLOutput, losses: dict[str, Tensor], **fields: Tensor) -> CapsVLOutput:
+    """A head's output: the losses and their sum, without the hidden states."""
+    losses = losses | (output.losses or {})
+    return replace(
+        output,
+        loss=torch.stack(list(losses.values())).sum() if losses else None,
+        losses=losses or None,
+        text_hidden_state=None,
+        visual_hidden_state=None,
+        pooler_output=None,
+        **fields,
+    )
+
+
+class CapsVLForQuestionAnswering(CapsVLWithAnswers):
     """CapsVL with a classifier over the answers in `config.id2label`."""
 
     _keys_to_ignore_on_load_unexpected = ["matching_head", "word_head", "word_bias"]  # noqa: RUF012
 
     def __init__(self, config: CapsVLConfig) -> None:
         super().__init__(config)
-        self.capsvl = CapsVLModel(config)
-        self.answer_head = prediction_head(config, config.num_labels)
         self.post_init()
 
     def probabilities(self, logits: Tensor) -> Tensor:
@@ -164,37 +265,39 @@ class CapsVLForQuestionAnswering(CapsVLPreTrainedModel):
         attention_mask: Tensor | None = None,
         image_index: Tensor | None = None,
         labels: Tensor | None = None,
+        evidence_labels: dict[str, Tensor] | None = None,
         output_grounding: bool = False,
         output_capsules: bool = False,
     ) -> CapsVLOutput:
         """As `CapsVLModel.forward`, with `labels`: an answer's index for each question (softmax cross-entropy;
         -100 is ignored), or soft scores `(questions, answers)` (binary cross-entropy).
+
+        Word evidence learns only from `evidence_labels`, the arguments of `WordEvidence.loss`.
         """
-        output = self.capsvl(
-            input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules, rows=(1, 1)
-        )
-        logits = self.answer_head(output.pooler_output)
-        loss = None if labels is None else self._loss(logits.float(), labels)
-        return replace(output, loss=loss, logits=logits, text_hidden_state=None, visual_hidden_state=None)
+        inputs = (input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules)
+        output = self._answer(*inputs, text_rows=1, evidence_labels=evidence_labels)
+        return _finished(output, {} if labels is None else {"answers": self._loss(output.logits, labels)})
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits = logits.float()
         if labels.ndim == 1:
-            return mean_cross_entropy(logits, labels)
+            # Ignored rows stay in the count, so that splitting a batch among processes changes nothing.
+            return mean_cross_entropy(logits, labels, torch.full_like(labels[0], len(labels)))
         if self.config.problem_type == "single_label_classification":
-            return nn.functional.cross_entropy(logits, labels.float())
+            return nn.functional.cross_entropy(logits, labels / labels.sum(1, keepdim=True).clamp(min=1e-6))
         self.config.problem_type = "multi_label_classification"
         return nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
 
 
-class CapsVLForPreTraining(CapsVLPreTrainedModel):
+class CapsVLForPreTraining(CapsVLWithAnswers):
     """CapsVL with the three pretraining heads: masked words, image-text matching and answers."""
 
     def __init__(self, config: CapsVLConfig) -> None:
         super().__init__(config)
-        self.capsvl = CapsVLModel(config)
-        self.answer_head = prediction_head(config, config.num_labels)
         self.matching_head = nn.Linear(config.hidden_size, 2)
-        self.word_head = prediction_head(config, config.hidden_size)
+        self.word_head = prediction_head(
+            config, config.hidden_size if config.grounding == "attention" else config.word_vector_size
+        )
         self.word_bias = nn.Parameter(torch.empty(config.vocab_size))
         self.post_init()
 
@@ -213,6 +316,7 @@ class CapsVLForPreTraining(CapsVLPreTrainedModel):
         labels: Tensor | None = None,
         word_labels: Tensor | None = None,
         matching_labels: Tensor | None = None,
+        evidence_labels: dict[str, Tensor] | None = None,
         label_counts: dict[str, Tensor] | None = None,
         output_grounding: bool = False,
         output_capsules: bool = False,
@@ -226,35 +330,30 @@ class CapsVLForPreTraining(CapsVLPreTrainedModel):
             label_counts: what to divide the `words` and `answers` sums by, when a batch is split over
                 processes or accumulation steps.
         """
-        output = self.capsvl(
-            input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules, rows=(None, 1)
-        )
+        inputs = (input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules)
+        output = self._answer(*inputs, text_rows=None, evidence_labels=evidence_labels)
         text = output.text_hidden_state
         if word_labels is not None:
             text, word_labels = text[word_labels != IGNORE], word_labels[word_labels != IGNORE]
         if labels is not None and matching_labels is not None:
             labels = labels.masked_fill(matching_labels == 0, IGNORE)
-        word_logits = nn.functional.linear(self.word_head(text), self.capsvl.text_encoder.words.weight, self.word_bias)
+        if self.config.grounding == "attention":
+            word_logits = self.word_head(text) @ self.capsvl.text_encoder.words.weight.T
+        else:
+            word_logits = (
+                self.word_head(text) * self.config.word_vector_size**-0.5 @ self.capsvl.evidence.token_vectors.T
+            )
         tasks = {
-            "words": (word_logits, word_labels),
+            "words": (word_logits + self.word_bias, word_labels),
             "matching": (self.matching_head(output.pooler_output), matching_labels),
-            "answers": (self.answer_head(output.pooler_output), labels),
+            "answers": (output.logits, labels),
         }
         losses = {
             name: mean_cross_entropy(logits, targets, (label_counts or {}).get(name))
             for name, (logits, targets) in tasks.items()
             if targets is not None
         }
-        return replace(
-            output,
-            loss=torch.stack(list(losses.values())).sum() if losses else None,
-            losses=losses or None,
-            logits=tasks["answers"][0],
-            matching_logits=tasks["matching"][0],
-            word_logits=word_logits,
-            text_hidden_state=None,
-            visual_hidden_state=None,
-        )
+        return _finished(output, losses, matching_logits=tasks["matching"][0], word_logits=tasks["words"][0])
 
 
 AutoModel.register(CapsVLConfig, CapsVLModel, exist_ok=True)

@@ -21,10 +21,16 @@ class CapsVLOutput(ModelOutput):
     With `output_grounding`:
         grounding: `(Q, h, w)`, not negative, top row first, covering the whole photo.
         head_grounding: `(Q, heads, h, w)`, the text `[CLS]` row of the last text-to-image attention.
+            The paper's `grounding` is their mean. With word evidence, attention to a region is spread over its cells.
         cross_attention: that attention as the answer used it, `[IMG]` column included, for gradient methods.
 
+    With `output_grounding` and word evidence:
+        word_grounding: `(Q, T, h, w)`, the map of each token's word, with a peak of 1; 0 for padding.
+        word_weights: `(Q, T)`, how much each word's region counts, on the word's first token; summing to 1.
+        region_weights: `(Q, regions, h, w)`, where each visual token reads the photo; each summing to 1.
+
     With `output_capsules`:
-        capsule_masks: `(Q, L, C)`, each summing to 1.
+        capsule_masks: `(Q, L, C)`, each summing to 1. With word evidence, the words' masks by their weights.
         capsule_activations: `(I, C, h, w)`.
     """
 
@@ -39,5 +45,8 @@ class CapsVLOutput(ModelOutput):
     grounding: Tensor | None = None
     head_grounding: Tensor | None = None
     cross_attention: Tensor | None = None
+    word_grounding: Tensor | None = None
+    word_weights: Tensor | None = None
+    region_weights: Tensor | None = None
     capsule_masks: Tensor | None = None
     capsule_activations: Tensor | None = None

@@ -12,6 +12,7 @@ from .errors import InputError
 from .hardware import best_device, native_dtype
 from .metrics.maps import detect_boxes
 from .modeling_capsvl import CapsVLForQuestionAnswering
+from .photos import open_photo
 from .processing_capsvl import CapsVLProcessor
 from .readouts import read_out
 
@@ -28,16 +29,18 @@ class Prediction:
     score: float
     map: np.ndarray
     probabilities: np.ndarray
+    size: tuple[int, int] | None
+    """The upright photo's width and height, without which there are no boxes."""
 
-    def record(self, id: str, size: tuple[int, int] | None) -> dict[str, Any]:
-        """The line that `capsvl predict` writes and `capsvl score` reads. Boxes need the photo's size."""
+    def record(self, id: str) -> dict[str, Any]:
+        """The line that `capsvl predict` writes and `capsvl score` reads."""
         return {
             "id": id,
             "question": self.question,
             "answer": self.answer,
             "score": round(self.score, 4),
             "map": self.map.tolist(),
-            "boxes": detect_boxes(self.map, *size) if size else None,
+            "boxes": detect_boxes(self.map, *self.size) if self.size else None,
         }
 
 
@@ -85,9 +88,13 @@ class Predictor:
         return cls(model, processor, readout, torch.float32 if float32 else native_dtype(device))
 
     def from_features(
-        self, features: torch.Tensor, questions: Sequence[str], image_index: Sequence[int]
+        self,
+        features: torch.Tensor,
+        questions: Sequence[str],
+        image_index: Sequence[int],
+        sizes: Sequence[tuple[int, int]] | None = None,
     ) -> list[Prediction]:
-        """`image_index` gives each question's place in `features`."""
+        """`image_index` gives each question's place in `features`, and in the photos' `sizes`."""
         device, predictions = self.model.device, []
         low_precision = self.dtype != torch.float32 and self.model.config.hidden_size >= WIDE_MODEL
         for start in range(0, len(questions), QUESTIONS_AT_ONCE):
@@ -100,10 +107,12 @@ class Predictor:
             probabilities = self.model.probabilities(output.logits.detach()).cpu().numpy()
             for text, scores, grid in zip(texts, probabilities, maps.detach().cpu().numpy(), strict=True):
                 answer = self.model.config.id2label[int(scores.argmax())]
-                predictions.append(Prediction(text, answer, float(scores.max()), rounded_map(grid), scores))
+                size = sizes[image_index[len(predictions)]] if sizes else None
+                predictions.append(Prediction(text, answer, float(scores.max()), rounded_map(grid), scores, size))
         return predictions
 
     def __call__(self, photo: Any, questions: Sequence[str]) -> list[Prediction]:
-        return self.from_features(
-            self.processor.image_processor(photo).visual_features, questions, [0] * len(questions)
-        )
+        """Answer questions about one photo: a path, a PIL image or an array."""
+        photo = open_photo(photo)
+        features = self.processor.image_processor(photo).visual_features
+        return self.from_features(features, questions, [0] * len(questions), [photo.size])

@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # the command line lists the names, and must not wait for tor
     from torch import Tensor
 
 READOUTS = {
+    "evidence": "the word evidence that the answer was read from, for a model that has it",
     "attention": "the last text-to-image attention, averaged over heads",
     "heads": "the same, with a map for each head",
     "gradcam": "that attention times the positive gradient of the answer",
@@ -35,7 +36,13 @@ def read_out(model: Callable[..., Any], inputs: Mapping[str, "Tensor"], readout:
             inputs["visual_features"].requires_grad_()  # so that a frozen model records a graph too
             output = model(**inputs, output_grounding=True)
             cells = grad_cam(output.cross_attention, output.logits.amax(-1))[:, 0, 1:]
-        return output, cells.view_as(output.grounding)
+        if output.region_weights is not None:
+            cells = cells[:, None] @ output.region_weights.flatten(2)
+        return output, cells.float().view_as(output.grounding)
     with torch.no_grad():
         output = model(**inputs, output_grounding=True)
-    return output, output.head_grounding if readout == "heads" else output.grounding
+    if readout == "evidence" and output.word_grounding is None:
+        raise InputError("this model has the paper's design, and no word evidence to read")
+    if readout in ("attention", "heads"):
+        return output, output.head_grounding if readout == "heads" else output.head_grounding.mean(1)
+    return output, output.grounding

@@ -7,21 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from ..data import gqa, human_maps, vqa
-from ..data.files import json_items, json_lines, write_json
+from ..data.files import json_items, json_lines, json_starts_with_list, write_json
 from ..data.photo_ids import PhotoFolder
 from ..data.sources import LAYOUTS, question_files, read_references, require_split
 from ..errors import InputError, naming
 from ..metrics import score_predictions
-from ..tables import format_scores
+from ..score_tables import format_scores
 
 SUBMISSION_KEYS = {"questionid": "id", "question_id": "id", "prediction": "answer"}
 
 
 def read_predictions(path: Path) -> Iterator[dict[str, Any]]:
     """JSON Lines, or a JSON list such as either server's submission file."""
-    with path.open("rb") as file:
-        is_list = file.read(1024).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-    for record in (record for _, record in json_items(path)) if is_list else json_lines(path):
+    for record in (record for _, record in json_items(path)) if json_starts_with_list(path) else json_lines(path):
         with naming(str(path)):
             names = [key.strip().lower() for key in record]
             if "prediction" in names:  # then an "answer" beside it is the truth, which must not be scored

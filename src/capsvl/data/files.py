@@ -46,6 +46,11 @@ def json_pairs(path: Path) -> Iterator[tuple[str, Any]]:
     return _stream(ijson.kvitems, path, "", "an object with a record for each id")
 
 
+def json_starts_with_list(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1024).lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"[")
+
+
 def text_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -62,6 +67,15 @@ def json_lines(path: Path) -> Iterator[dict[str, Any]]:
                 if not isinstance(record, dict):
                     raise InputError("expected JSON Lines, with one object on each line")
             yield record
+
+
+def finished_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The records of a JSON Lines file that is appended to. A last line that a kill cut short is removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(0)
+        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+    return json_lines(path)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def capsule_gallery(checkpoint: str, paths: Sequence[str]) -> list[list[Image.Im
     batches = []
     for start in range(0, len(paths), BATCH):
         grids = stack_features(features, range(start, min(start + BATCH, len(paths)))).to(model.device, model.dtype)
-        batches.append(model.capsvl.photo_encoder(grids)[0][..., -1].mT.unflatten(-1, grids.shape[2:]).cpu())
+        batches.append(model.capsvl.capsule_activations(grids).cpu())
     gallery = []
     for activations in torch.cat(batches).unbind(1):
         above = (activations - activations.median()).clamp(min=0)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ..tables import BASELINES, GROUNDING_ROWS
+from ..score_tables import BASELINES, GROUNDING_ROWS
 
 COLOURS = {"model": "#c2410c", "centre": "#2563eb", "constant": "#8a8f98", "random": "#15803d"}
 

@@ -15,7 +15,7 @@ from ..data.schema import Locate
 from ..errors import InputError
 from ..figures import Panel, draw_panels
 from ..metrics.reference import Reference
-from ..tables import answer_table, cell, footnote, grounding_table
+from ..score_tables import answer_table, cell, footnote, grounding_table
 from . import charts
 
 ACCURACY_TABLES = {"by_length": "Words in the question", "by_steps": "Reasoning steps"}

@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..modeling_capsvl import IGNORE
 from ..processing_capsvl import CapsVLProcessor
 from .corpus import Corpus
+from .photo_words import PhotoWords
 
 MASKED_SHARE = 0.15
 
@@ -20,7 +21,7 @@ MASKED_SHARE = 0.15
 class PhotoGroupedSampler(Sampler[int]):
     """Deals each photo's rows into new random groups every epoch, and shuffles the groups.
 
-    An index is `epoch * rows + row`, so what is random about a row can depend on its index alone, and not on
+    An index is `step * rows + row`, so what is random about a row can depend on its index alone, and not on
     the process that loads it or on a resumed run's history. The epoch wraps round to fill its last step.
     """
 
@@ -40,15 +41,23 @@ class PhotoGroupedSampler(Sampler[int]):
         groups = -(-size // self.group_size)  # of even size: nine rows make five and four, not eight and one
         group = np.cumsum(place * groups % size < groups) - 1
         order = order[np.argsort(rng.permutation(group[-1] + 1)[group], kind="stable")]
-        return map(int, np.resize(order, len(self)) + self.epoch * count)
+        steps = (self.epoch * len(self) + np.arange(len(self))) // self.step_size
+        return map(int, np.resize(order, len(self)) + steps * count)
 
 
 class AnswerBatches(Dataset):
     """Gives a whole batch at once, with each of its photos once."""
 
     def __init__(
-        self, corpus: Corpus, features: Features, processor: CapsVLProcessor, config: CapsVLConfig, seed: int = 0
+        self,
+        corpus: Corpus,
+        features: Features,
+        processor: CapsVLProcessor,
+        config: CapsVLConfig,
+        seed: int = 0,
+        words: PhotoWords | None = None,
     ) -> None:
+        self.words = words
         self.corpus, self.features, self.processor, self.config, self.seed = corpus, features, processor, config, seed
 
     def __len__(self) -> int:
@@ -66,11 +75,13 @@ class AnswerBatches(Dataset):
         columns = self.corpus.take(rows)
         soft = self.config.problem_type is not None
         labels = self._soft_labels(columns) if soft else self._best_labels(columns)
-        return self._inputs(rows, columns["text"]) | {"labels": labels}
+        return self._inputs(rows, columns["text"], indices[0] // len(self)) | {"labels": labels}
 
-    def _inputs(self, photo_rows: np.ndarray, texts: Sequence[str]) -> dict[str, Any]:
+    def _inputs(self, photo_rows: np.ndarray, texts: Sequence[str], step: int) -> dict[str, Any]:
         images, image_index = np.unique(self.corpus.image_of[photo_rows], return_inverse=True)
+        rng = np.random.default_rng([self.seed, step, 1])
         return {
+            **({"evidence_labels": self.words.labels(images.tolist(), rng)} if self.words else {}),
             **self.processor(text=texts, return_tensors="pt"),
             "visual_features": stack_features(self.features, images.tolist()),
             "image_index": torch.from_numpy(image_index),
@@ -103,7 +114,10 @@ class PretrainingBatches(AnswerBatches):
         rows = self.corpus.rows[np.asarray(indices) % len(self)]
         text_rows = np.array([self._text_row(row, rng) for row, rng in zip(rows, rngs, strict=True)])
         columns = self.corpus.take(text_rows)
-        batch, matched = self._inputs(rows, columns["text"]), torch.from_numpy(text_rows == rows)
+        batch, matched = (
+            self._inputs(rows, columns["text"], indices[0] // len(self)),
+            torch.from_numpy(text_rows == rows),
+        )
         return batch | {
             "word_labels": self._hide_words(batch["input_ids"].numpy(), batch["attention_mask"].sum(1).tolist(), rngs),
             "matching_labels": matched.long(),

@@ -49,6 +49,9 @@ class Corpus:
     def with_ids(self, ids: Collection[str]) -> "Corpus":
         return self.where(pc.is_in(self.table.data.column("id"), pa.array(list(ids))).to_numpy()[self.rows])
 
+    def questions(self) -> "Corpus":
+        return self.where(self.table.data.column("is_question").to_numpy()[self.rows])
+
     def photo_names(self) -> set[str]:
         return {self.photos[photo] for photo in np.unique(self.photo_of[self.rows])}
 

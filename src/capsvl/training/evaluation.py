@@ -20,7 +20,7 @@ from ..metrics.bootstrap import mean
 from ..metrics.scorecard import credit_for
 from ..photos import photo_size
 from ..predictor import QUESTIONS_AT_ONCE, Predictor
-from ..tables import format_scores
+from ..score_tables import format_scores
 from .answers import prior_answers
 from .arguments import FinetuningArguments
 from .corpus import Corpus
@@ -42,11 +42,10 @@ def write_predictions(path: Path, predictor: Predictor, corpus: Corpus, features
             return []
         columns = corpus.take(batch)
         images, index = np.unique(corpus.image_of[batch], return_inverse=True)
-        sizes = [photo_size(corpus.images[image]) if has_photos else None for image in images]
-        predictions = predictor.from_features(
-            stack_features(features, images.tolist()), columns["text"], index.tolist()
-        )
-        return [p.record(name, sizes[i]) for p, name, i in zip(predictions, columns["id"], index, strict=True)]
+        sizes = [photo_size(corpus.images[image]) for image in images] if has_photos else None
+        grids = stack_features(features, images.tolist())
+        predictions = predictor.from_features(grids, columns["text"], index.tolist(), sizes)
+        return [prediction.record(name) for prediction, name in zip(predictions, columns["id"], strict=True)]
 
     def records() -> Iterator[dict[str, Any]]:
         starts = range(0, len(rows), QUESTIONS_AT_ONCE * state.num_processes)

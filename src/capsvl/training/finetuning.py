@@ -23,6 +23,7 @@ from .building import answers_for, build_config, build_model, build_processor
 from .corpus import Corpus
 from .evaluation import score_run, write_predictions
 from .output_folder import RESULTS_FILE, OutputFolder
+from .photo_words import PhotoWords
 from .run_data import RunData
 from .splits import read_splits
 from .trainer import CapsVLTrainer
@@ -69,10 +70,12 @@ def finetune(
 
     if train is not None:
         batches = {
-            part: AnswerBatches(splits.corpora[part], features[part], processor, model.config, args.seed)
+            part: AnswerBatches(splits.corpora[part].questions(), features[part], processor, model.config, args.seed)
             for part in ("train", "set_aside")
             if part in features
         }
+        if config.grounding == "evidence":  # which also learns from any captions among the sources
+            batches["train"].words = PhotoWords(train, processor.tokenizer)
         if run.set_aside:
             _pick_best_epoch(args)
         CapsVLTrainer(

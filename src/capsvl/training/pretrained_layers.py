@@ -43,6 +43,8 @@ def _copy_layers(ours: nn.ModuleList, theirs: nn.ModuleList, names: Sequence[str
 
 @torch.no_grad()
 def start_text_from_bert(model: CapsVLModel, name: str) -> None:
+    if model.config.grounding != "attention":
+        raise InputError("BERT's layers need its embeddings, so --text_init needs --config '{grounding: attention}'")
     bert, text = _load(name, "bert", model, ["vocab_size", "max_position_embeddings"]), model.text_encoder
     embeddings = bert.embeddings
     text.words.load_state_dict(embeddings.word_embeddings.state_dict())

@@ -19,6 +19,7 @@ from .batches import PretrainingBatches
 from .building import answers_for, build_config, build_model, build_processor
 from .corpus import Corpus
 from .output_folder import RESULTS_FILE, OutputFolder
+from .photo_words import PhotoWords
 from .run_data import RunData
 from .trainer import CapsVLTrainer
 
@@ -85,6 +86,8 @@ def pretrain(run: PretrainingArguments, args: TrainingArguments, settings: Mappi
                 PretrainingBatches(*part, processor, model.config, args.seed + stage)
                 for part in zip(corpora, features, strict=True)
             )
+            if stage == 1 and config.grounding == "evidence":
+                train.words = PhotoWords(corpora[0], processor.tokenizer)
             state.print(f"Stage {stage}: {len(train):,} texts on {len(corpora[0].images):,} photos")
             trainer = CapsVLTrainer(model, stage_args, train, validation, run.questions_per_photo)
             trainer.train_or_resume()

@@ -1,0 +1,213 @@
+"""Word evidence: score every word against every cell, and let the answer read only the regions that words find.
+
+The scores learn from one thing alone: whether a photo's text has the word. No answer's gradient reaches them, so a
+map cannot be bent into carrying an answer. Shapes are as in `encoders.py`, with `A` answers and `W` words.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from . import evidence_maps as maps
+from .configuration_capsvl import CapsVLConfig
+
+ANSWERS_SHOWN = 5
+CONTEXT_SIZE = 64
+
+
+def at_tokens(values: Tensor, tokens: Tensor) -> Tensor:
+    """`(Q, T, ...)` at the tokens `(Q, R)`."""
+    return values[torch.arange(len(tokens), device=tokens.device)[:, None], tokens]
+
+
+def unit_cells(features: Tensor) -> Tensor:
+    """`(I, N, channels)`, each cell with zero mean and unit variance."""
+    return nn.functional.layer_norm(features.flatten(2).mT, features.shape[1:2])
+
+
+class Words(NamedTuple):
+    """What each word looks for."""
+
+    queries: Tensor
+    context_queries: Tensor
+    biases: Tensor
+    thing_logits: Tensor
+
+
+class Regions(NamedTuple):
+    """What each question's `R` weightiest words found."""
+
+    maps: Tensor  # (Q, R, N), with a peak of 1
+    weights: Tensor  # (Q, R, N), summing to 1: where each region reads the photo
+    features: Tensor  # (Q, R, channels)
+    summary: Tensor  # (Q, R, maps.SUMMARY_SIZE)
+
+
+class Reading(NamedTuple):
+    """Everything that the answer head needs to add the answers' own evidence."""
+
+    vectors: Tensor  # (Q, T, word vector)
+    words: Words
+    photos: "Photos"
+    regions: Regions
+    tokens: Tensor  # (Q, R), the first token of each region's word
+    focus: Tensor  # (Q, R), summing to 1
+
+    def focused(self, values: Tensor) -> Tensor:
+        """The mean over the regions of `(Q, R, x)`, by their weights."""
+        return (self.focus[..., None] * values).sum(1)
+
+
+class Photos:
+    """The work done once for each photo, and a way to apply it to that photo's questions without copying it."""
+
+    def __init__(self, cells: Tensor, keys: Tensor, grid: torch.Size, image_index: Tensor) -> None:
+        self.cells, self.keys, self.grid, self.index = cells, keys, grid, image_index
+        self.affinity = maps.affinity(cells)
+        self.slot = (image_index[:, None] == image_index).tril(-1).sum(1)
+        self.slots = int(self.slot.max()) + 1
+
+    def multiply(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Each question's `(rows, i)` times its photo's `(i, j)`, as one product for each photo."""
+        grouped = rows.new_zeros(len(matrices), self.slots, *rows.shape[1:], dtype=matrices.dtype)
+        grouped[self.index, self.slot] = rows.to(matrices.dtype)
+        return (grouped.flatten(1, 2) @ matrices).unflatten(1, grouped.shape[1:3])[self.index, self.slot].float()
+
+    def scores(self, words: Words) -> Tensor:
+        return self.multiply(words.queries, self.keys.mT) + words.biases[..., None]
+
+    def maps(self, scores: Tensor) -> Tensor:
+        """Scores to maps, spread along cells that look alike so that they cover the object."""
+        heat = maps.heat(scores)
+        for _ in range(maps.SPREAD_STEPS):
+            heat = self.multiply(heat, self.affinity.mT)
+        return maps.without_floor(heat)
+
+    def regions(self, words: Words) -> Regions:
+        scores = self.scores(words)
+        found = self.maps(scores)
+        weights = maps.reading_weights(found)
+        with torch.autocast(scores.device.type, enabled=False):
+            summary = maps.summarise(scores, found, weights, self.grid)
+        return Regions(found, weights, self.multiply(weights, self.cells), summary)
+
+
+class WordEvidence(nn.Module):
+    def __init__(self, config: CapsVLConfig) -> None:
+        super().__init__()
+        size = config.word_vector_size
+        # Frozen and pretrained, so a word that training never saw still lands near the ones it did.
+        self.token_vectors: Tensor = nn.Buffer(torch.empty(config.vocab_size, size))
+        self.continues_word: Tensor = nn.Buffer(torch.empty(config.vocab_size, dtype=torch.bool))
+        self.word_network = nn.Sequential(
+            nn.Linear(size, 2 * size), nn.GELU(), nn.Linear(2 * size, config.evidence_size + CONTEXT_SIZE + 2)
+        )
+        self.keys = nn.Linear(config.visual_feature_size, config.evidence_size, bias=False)
+        # In training only, the whole scene may also vouch for a word, so that water need not count as "surfboard".
+        self.context = nn.Linear(config.visual_feature_size, CONTEXT_SIZE, bias=False)
+
+    def word_vectors(self, input_ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Give each token its whole word's vector, `(Q, T, size)`. Also return each token's word number."""
+        number = (~self.continues_word[input_ids]).cumsum(1)
+        together = (number[:, :, None] == number[:, None]) & mask[:, None].bool()
+        vectors = together.to(self.token_vectors.dtype) @ self.token_vectors[input_ids]
+        return nn.functional.layer_norm(vectors, vectors.shape[-1:]), number
+
+    def last_word_vectors(self, token_ids: Tensor) -> Tensor:
+        """The vector of each phrase's last word, which in English is its head. Padding is 0."""
+        vectors, _ = self.word_vectors(token_ids, token_ids > 0)
+        return vectors[torch.arange(len(vectors)), (token_ids > 0).sum(1) - 1]
+
+    def words(self, vectors: Tensor) -> Words:
+        outputs = self.word_network(vectors)
+        size = self.keys.out_features
+        queries, context_queries = outputs[..., :size] * size**-0.5, outputs[..., size:-2] * 0.1
+        return Words(queries, context_queries, outputs[..., -2].float() - 2, outputs[..., -1].float())
+
+    def photos(self, features: Tensor, image_index: Tensor) -> Photos:
+        cells = unit_cells(features)
+        keys = self.keys(cells)
+        return Photos(cells.to(keys.dtype), keys, features.shape[2:], image_index)
+
+    def loss(self, photos: Photos, token_ids: Tensor, present: Tensor, things: Tensor) -> Tensor:
+        """Whether each photo has each word, `(I, W)`, and whether each word names a thing, `(W,)`; -1 is unknown.
+
+        A photo counts once for each of its questions, so the loss is a mean over rows, as the others are.
+        """
+        words = self.words(self.last_word_vectors(token_ids))
+        presence = maps.presence(words.queries @ photos.keys.mT) + words.biases
+        presence = presence + self.context(photos.cells.mean(1)) @ words.context_queries.T
+        by_photo, by_word = (
+            nn.functional.binary_cross_entropy_with_logits(
+                logits, labels.clamp(min=0), (labels >= 0).float(), reduction="none"
+            )
+            for logits, labels in ((presence, present), (words.thing_logits, things))
+        )
+        return (by_photo.sum(1)[photos.index].mean() + by_word.sum()) / 20
+
+
+class Focus(nn.Module):
+    """Weighs a question's words. Each word's region is visible to the rest of the model only as far as its weight."""
+
+    def __init__(self, config: CapsVLConfig) -> None:
+        super().__init__()
+        self.count = config.num_regions
+        self.weigh = nn.Linear(config.hidden_size, 1, bias=False)
+        self.place = nn.Sequential(
+            nn.Linear(maps.SUMMARY_SIZE, config.hidden_size),
+            nn.GELU(),
+            nn.Linear(config.hidden_size, config.hidden_size),
+        )
+
+    def forward(self, text: Tensor, thing_logits: Tensor, number: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The weightiest words' first tokens and log weights, `(Q, R)`.
+
+        Weights favour things, and the last of several in a row: the bat in "baseball bat".
+        """
+        is_next_word = (number[:, :, None] + 1 == number[:, None]) & mask[:, None].bool()
+        next_is_thing = (is_next_word * thing_logits.sigmoid()[:, None]).amax(-1)
+        prior = nn.functional.logsigmoid(thing_logits).clamp(min=-6) + (1 - 0.9 * next_is_thing).log()
+        starts_word = number.diff(dim=1, prepend=number[:, :1] - 1) > 0
+        logits = prior + 2 * self.weigh(text)[..., 0].float().tanh()
+        top, tokens = logits.masked_fill(~(starts_word & mask.bool()), -1e4).topk(min(self.count, logits.shape[1]))
+        return tokens, top.log_softmax(-1)
+
+
+class AnswerEvidence(nn.Module):
+    """Each candidate answer is a word too. Its own evidence adds to its logit, and is its map if it names a thing."""
+
+    def __init__(self, config: CapsVLConfig) -> None:
+        super().__init__()
+        self.vectors: Tensor = nn.Buffer(torch.empty(config.num_labels, config.word_vector_size))
+        self.gains = nn.Linear(config.hidden_size, 4)
+        self.meaning = nn.Linear(config.hidden_size, config.word_vector_size)
+
+    def forward(self, pooled: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
+        """`(Q, A)`: an answer's meaning, and how far it is in the photo, in the focused region and in the question."""
+        size, photos = self.vectors.shape[1], reading.photos
+        with torch.no_grad():
+            answers = evidence.words(self.vectors)
+            anywhere = (maps.coarse_presence(answers.queries, photos.keys, photos.grid) + answers.biases)[photos.index]
+            keys = evidence.keys(reading.regions.features.to(self.vectors.dtype))
+            is_mentioned = (reading.vectors @ self.vectors.T).amax(1) > 0.9 * size
+        in_region = (reading.focused(keys).to(keys.dtype) @ answers.queries.T).float() + answers.biases
+        gains = self.gains(pooled).float()[:, :, None]
+        return (
+            (self.meaning(pooled) @ self.vectors.T).float() * size**-0.5
+            + (0.2 + 0.3 * gains[:, 0]) * anywhere
+            + (0.1 + 0.3 * gains[:, 1]) * in_region
+            + 0.3 * gains[:, 2] * nn.functional.logsigmoid(anywhere)
+            + 3 * gains[:, 3] * is_mentioned
+        )
+
+    @torch.no_grad()
+    def shown_map(self, logits: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
+        """`(Q, h, w)`: the likeliest answers' maps as far as they name things, and the question's for the rest."""
+        top, index = logits.float().topk(min(ANSWERS_SHOWN, logits.shape[1]))
+        answers, photos = evidence.words(self.vectors[index]), reading.photos
+        weights = (2 * top).softmax(-1) * answers.thing_logits.sigmoid()
+        answer_map = (weights[..., None] * photos.maps(photos.scores(answers))).sum(1)
+        with torch.autocast(logits.device.type, enabled=False):
+            shown = maps.combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), photos.grid)
+        return maps.outline(shown, photos.grid)
