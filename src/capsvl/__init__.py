@@ -49,6 +49,11 @@ def __getattr__(name: str) -> Any:
 def _register(_: object) -> None:
     """Load the modules that register themselves with the Auto classes, once a program uses transformers."""
     modules = [f"{__name__}.{module}" for module in _MODULE_OF.values()]
-    if not any(module in sys.modules for module in [*modules, f"{__name__}.layers"]):
+    if not any(module in sys.modules for module in [*modules, f"{__name__}.layers", f"{__name__}.outputs"]):
         for module in modules:
             importlib.import_module(module)
+
+
+@wrapt.when_imported("transformers.pipelines")
+def _register_pipeline(_: object) -> None:
+    importlib.import_module(f"{__name__}.pipeline")

@@ -39,6 +39,11 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
 
 
+def _add_demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, help="on 127.0.0.1 (default: the first free one from 7860)")
+    _add_model(parser)
+
+
 def _add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("predictions", type=Path, help='JSON Lines with "id", and "answer", "map" or both; or a submission file')
@@ -68,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("ask", _add_ask, "answer questions about a photo"),
         ("predict", _add_predict, "answer every row of a table"),
         ("score", _add_score, "score any model's answers and maps"),
+        ("demo", _add_demo, "serve a page for asking, to this computer only"),
     ):
         add_options(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
     return parser

@@ -9,8 +9,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from . import evidence_maps as maps
 from .configuration_capsvl import CapsVLConfig
+from .evidence_maps import (
+    SPREAD_STEPS,
+    SUMMARY_SIZE,
+    affinity,
+    coarse_presence,
+    combine,
+    heat,
+    outline,
+    presence,
+    reading_weights,
+    summarise,
+    without_floor,
+)
 
 ANSWERS_SHOWN = 5
 CONTEXT_SIZE = 64
@@ -41,7 +53,7 @@ class Regions(NamedTuple):
     maps: Tensor  # (Q, R, N), with a peak of 1
     weights: Tensor  # (Q, R, N), summing to 1: where each region reads the photo
     features: Tensor  # (Q, R, channels)
-    summary: Tensor  # (Q, R, maps.SUMMARY_SIZE)
+    summary: Tensor  # (Q, R, SUMMARY_SIZE)
 
 
 class Reading(NamedTuple):
@@ -64,7 +76,7 @@ class Photos:
 
     def __init__(self, cells: Tensor, keys: Tensor, grid: torch.Size, image_index: Tensor) -> None:
         self.cells, self.keys, self.grid, self.index = cells, keys, grid, image_index
-        self.affinity = maps.affinity(cells)
+        self.affinity = affinity(cells)
         self.slot = (image_index[:, None] == image_index).tril(-1).sum(1)
         self.slots = int(self.slot.max()) + 1
 
@@ -79,17 +91,17 @@ class Photos:
 
     def maps(self, scores: Tensor) -> Tensor:
         """Scores to maps, spread along cells that look alike so that they cover the object."""
-        heat = maps.heat(scores)
-        for _ in range(maps.SPREAD_STEPS):
-            heat = self.multiply(heat, self.affinity.mT)
-        return maps.without_floor(heat)
+        spread = heat(scores)
+        for _ in range(SPREAD_STEPS):
+            spread = self.multiply(spread, self.affinity.mT)
+        return without_floor(spread)
 
     def regions(self, words: Words) -> Regions:
         scores = self.scores(words)
         found = self.maps(scores)
-        weights = maps.reading_weights(found)
+        weights = reading_weights(found)
         with torch.autocast(scores.device.type, enabled=False):
-            summary = maps.summarise(scores, found, weights, self.grid)
+            summary = summarise(scores, found, weights, self.grid)
         return Regions(found, weights, self.multiply(weights, self.cells), summary)
 
 
@@ -136,13 +148,13 @@ class WordEvidence(nn.Module):
         A photo counts once for each of its questions, so the loss is a mean over rows, as the others are.
         """
         words = self.words(self.last_word_vectors(token_ids))
-        presence = maps.presence(words.queries @ photos.keys.mT) + words.biases
-        presence = presence + self.context(photos.cells.mean(1)) @ words.context_queries.T
+        logits = presence(words.queries @ photos.keys.mT) + words.biases
+        logits = logits + self.context(photos.cells.mean(1)) @ words.context_queries.T
         by_photo, by_word = (
             nn.functional.binary_cross_entropy_with_logits(
-                logits, labels.clamp(min=0), (labels >= 0).float(), reduction="none"
+                values, labels.clamp(min=0), (labels >= 0).float(), reduction="none"
             )
-            for logits, labels in ((presence, present), (words.thing_logits, things))
+            for values, labels in ((logits, present), (words.thing_logits, things))
         )
         return (by_photo.sum(1)[photos.index].mean() + by_word.sum()) / 20
 
@@ -155,7 +167,7 @@ class Focus(nn.Module):
         self.count = config.num_regions
         self.weigh = nn.Linear(config.hidden_size, 1, bias=False)
         self.place = nn.Sequential(
-            nn.Linear(maps.SUMMARY_SIZE, config.hidden_size),
+            nn.Linear(SUMMARY_SIZE, config.hidden_size),
             nn.GELU(),
             nn.Linear(config.hidden_size, config.hidden_size),
         )
@@ -188,7 +200,7 @@ class AnswerEvidence(nn.Module):
         size, photos = self.vectors.shape[1], reading.photos
         with torch.no_grad():
             answers = evidence.words(self.vectors)
-            anywhere = (maps.coarse_presence(answers.queries, photos.keys, photos.grid) + answers.biases)[photos.index]
+            anywhere = (coarse_presence(answers.queries, photos.keys, photos.grid) + answers.biases)[photos.index]
             keys = evidence.keys(reading.regions.features.to(self.vectors.dtype))
             is_mentioned = (reading.vectors @ self.vectors.T).amax(1) > 0.9 * size
         in_region = (reading.focused(keys).to(keys.dtype) @ answers.queries.T).float() + answers.biases
@@ -209,5 +221,5 @@ class AnswerEvidence(nn.Module):
         weights = (2 * top).softmax(-1) * answers.thing_logits.sigmoid()
         answer_map = (weights[..., None] * photos.maps(photos.scores(answers))).sum(1)
         with torch.autocast(logits.device.type, enabled=False):
-            shown = maps.combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), photos.grid)
-        return maps.outline(shown, photos.grid)
+            shown = combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), photos.grid)
+        return outline(shown, photos.grid)

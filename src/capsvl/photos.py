@@ -13,15 +13,17 @@ MAX_PHOTO_PIXELS = 160_000_000
 
 def open_photo(photo: Any, background: str = "white") -> Image.Image:
     """Read a path, a PIL image, or an array or tensor (`h x w`, channels last, or channels first)."""
-    if not isinstance(photo, str | os.PathLike):
-        return _upright_rgb(photo if isinstance(photo, Image.Image) else _from_array(photo), background)
+    if not isinstance(photo, str | os.PathLike | Image.Image):
+        return _upright_rgb(_from_array(photo), background)
     try:
+        if isinstance(photo, Image.Image):  # which may not have read its file yet
+            return _upright_rgb(photo, background)
         with Image.open(photo) as image:
             return _upright_rgb(image, background)
     except FileNotFoundError as error:
         raise InputError(f"the photo {photo} does not exist") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the photo {photo}: {error}") from error
+        raise InputError(f"cannot read the photo {getattr(photo, 'filename', '') or photo}: {error}") from error
 
 
 def photo_size(path: str) -> tuple[int, int]:

@@ -31,6 +31,8 @@ class Prediction:
     probabilities: np.ndarray
     size: tuple[int, int] | None
     """The upright photo's width and height, without which there are no boxes."""
+    word_maps: np.ndarray | None
+    """`(tokens, rows, columns)`, from a model with word evidence. `Predictor.words` names them."""
 
     def record(self, id: str) -> dict[str, Any]:
         """The line that `capsvl predict` writes and `capsvl score` reads."""
@@ -105,11 +107,31 @@ class Predictor:
             with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
                 output, maps = read_out(self.model, inputs.to(device), self.readout)
             probabilities = self.model.probabilities(output.logits.detach()).cpu().numpy()
-            for text, scores, grid in zip(texts, probabilities, maps.detach().cpu().numpy(), strict=True):
+            by_word = [None] * len(texts) if output.word_grounding is None else output.word_grounding.cpu().numpy()
+            for text, scores, grid, words in zip(
+                texts, probabilities, maps.detach().cpu().numpy(), by_word, strict=True
+            ):
                 answer = self.model.config.id2label[int(scores.argmax())]
                 size = sizes[image_index[len(predictions)]] if sizes else None
-                predictions.append(Prediction(text, answer, float(scores.max()), rounded_map(grid), scores, size))
+                predictions.append(
+                    Prediction(text, answer, float(scores.max()), rounded_map(grid), scores, size, words)
+                )
         return predictions
+
+    def top_answers(self, prediction: Prediction, count: int) -> dict[str, float]:
+        best = np.argsort(-prediction.probabilities, kind="stable")[:count]
+        return {self.model.config.id2label[int(index)]: float(prediction.probabilities[index]) for index in best}
+
+    def words(self, prediction: Prediction) -> list[tuple[str, np.ndarray]]:
+        """Each word of the question as it was written, with its map. Empty for the paper's model."""
+        if prediction.word_maps is None:
+            return []
+        encoding = self.processor.tokenizer(prediction.question)
+        numbers = dict.fromkeys(number for number in encoding.word_ids() if number is not None)
+        words = [
+            (prediction.question[slice(*encoding.word_to_chars(n))], encoding.word_to_tokens(n).start) for n in numbers
+        ]
+        return [(word, rounded_map(prediction.word_maps[token])) for word, token in words if word.isalnum()]
 
     def __call__(self, photo: Any, questions: Sequence[str]) -> list[Prediction]:
         """Answer questions about one photo: a path, a PIL image or an array."""

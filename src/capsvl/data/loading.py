@@ -29,6 +29,8 @@ def _stamp(source: Source) -> object:
     """Changes with any file that the source's reader might open."""
     if source.format == "datasets":
         return open_dataset(source)._fingerprint
+    if source.format == "table":  # its photos are known by their content, which a file's stamp does not cover
+        return list(READERS["table"](source, str))
     files = [source.file, *source.file.glob("*.json")]
     if source.format == "vqa":
         files += [

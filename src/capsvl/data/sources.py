@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError, naming
 from ..metrics.reference import Reference
-from . import coco, gqa, hf_datasets, lxmert, visual_genome, vqa
+from . import coco, gqa, hf_datasets, lxmert, tables, visual_genome, vqa
 from .schema import Locate, Row, Source
 
 READERS: dict[str, Callable[[Source, Locate], Iterator[Row]]] = {
@@ -20,7 +20,9 @@ READERS: dict[str, Callable[[Source, Locate], Iterator[Row]]] = {
     "visual7w": visual_genome.visual7w_rows,
     "lxmert": lxmert.rows,
     "datasets": hf_datasets.rows,
+    "table": tables.rows,
 }
+REFERENCE_READERS = {"gqa": gqa.references, "vqa": vqa.references, "table": tables.references}
 # The names that each data set ships under. Without a split in its name, a file is for training.
 FILE_NAMES = [
     ("gqa", r"(?P<split>.+)_balanced_questions\.json"),
@@ -88,8 +90,8 @@ def source_from(fields: Mapping[str, Any], data_dir: Path) -> Source:
 
 def read_references(source: Source) -> dict[str, Reference]:
     """What a source's questions are scored against."""
-    if source.format in ("gqa", "vqa"):
-        return (gqa if source.format == "gqa" else vqa).references(source)
+    if source.format in REFERENCE_READERS:
+        return REFERENCE_READERS[source.format](source)
     found: dict[str, Reference] = {}
     for row in READERS[source.format](source, str):
         if row["id"] in found:

@@ -13,6 +13,7 @@ import transformers
 import yaml
 from transformers import HfArgumentParser, TrainingArguments
 
+from .. import STARTER_CHECKPOINT
 from ..errors import InputError, naming
 from ..hardware import best_device, keep_freed_memory, native_dtype
 from ..metrics.grounding import PROTOCOLS
@@ -32,6 +33,12 @@ TRAINER_DEFAULTS = {
     "remove_unused_columns": False,
     "ddp_find_unused_parameters": False,
     "ddp_broadcast_buffers": False,
+}
+TABLE_DEFAULTS = {
+    "model_name_or_path": STARTER_CHECKPOINT,
+    "keep_answers": True,
+    "learning_rate": 3e-4,
+    "per_device_train_batch_size": 32,
 }
 STRUCTURED = ("config", "sources", "validation", "held_out")
 # A run can resume after these change, since they do not affect its weights.
@@ -67,11 +74,17 @@ class RunArguments:
     text_init: str | None = option(None, "a BERT model whose embeddings and last layers start the text encoder")
     visual_init: str | None = option(None, "a ViT model whose last layers start the visual encoder")
     num_answers: int = option(3129, "how many of the commonest training answers the model can give")
+    keep_answers: bool = option(False, "also keep the checkpoint's answers (default: only with a table)")
     answer_vocabulary: Path | None = option(None, "a JSON list of answers, in place of the commonest")
 
     questions_per_photo: int = option(8, "how many of a photo's texts stay together in a batch, sharing its work")
     threads: int | None = option(None, "CPU threads for each process (default: all, if there is one process)")
     overwrite_output_dir: bool = option(False, "replace an earlier run in the output folder")
+
+    @property
+    def tables(self) -> dict[str, Path]:
+        """A user's own tables, by split."""
+        return {}
 
 
 @dataclass
@@ -83,15 +96,23 @@ class FinetuningArguments(RunArguments):
     readout: str | None = option(None, "how to read the map (default: the model's own)", choices=list(READOUTS))
     protocol: str = option("strict", "how maps are matched with boxes", choices=PROTOCOLS)
     objects: str = option("all", "whose boxes count", choices=OBJECTS)
+    without_photos: bool = option(False, "blank every photo, for the question-only baseline")
     faithfulness: int = option(0, "measure the readout's faithfulness on this many questions")
 
 
 @dataclass
 class VqaArguments(FinetuningArguments):
+    train_file: Path | None = option(None, "your own table of image, question and answer, in place of --data_dir")
+    validation_file: Path | None = option(None, "a table to evaluate on (default: a tenth of --train_file's photos)")
+    from_scratch: bool = option(False, "with a table, train a new model in place of fine-tuning the starter")
     vqa_version: int | None = option(None, "default: 1 with --hat_dir, else 2 if the folder has it", choices=[1, 2])
     hat_dir: Path | None = option(None, "VQA-HAT's maps, for rank correlation")
     vqa_x_dir: Path | None = option(None, "VQA-X's masks, for earth mover's distance")
     only_human_maps: bool = option(False, "evaluate only on the questions that have such maps")
+
+    @property
+    def tables(self) -> dict[str, Path]:
+        return {split: path for split, path in (("train", self.train_file), ("val", self.validation_file)) if path}
 
 
 @dataclass
@@ -156,9 +177,11 @@ def parse_arguments(kind: type[Run], argv: Sequence[str]) -> tuple[Run, Training
 
     given, device = parser.parse_args(flags), best_device()
     on_cpu = given.use_cpu or device.type == "cpu"
+    fine_tunes_on_table = getattr(given, "train_file", None) or getattr(given, "validation_file", None)
+    fine_tunes_on_table = fine_tunes_on_table and not given.from_scratch
     precision_is_set = given.fp16 or os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
     parser.set_defaults(
-        **TRAINER_DEFAULTS | PRESETS[given.preset]["options"],
+        **TRAINER_DEFAULTS | PRESETS[given.preset]["options"] | (TABLE_DEFAULTS if fine_tunes_on_table else {}),
         use_cpu=on_cpu,
         dataloader_pin_memory=not on_cpu,
         bf16=not precision_is_set and native_dtype(torch.device("cpu") if on_cpu else device) == torch.bfloat16,

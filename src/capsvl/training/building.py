@@ -66,6 +66,10 @@ def answers_for(run: RunArguments, train: Corpus, needed: bool = True) -> list[s
     answers = (
         read_vocabulary(run.answer_vocabulary) if run.answer_vocabulary else commonest_answers(train, run.num_answers)
     )
+    if run.keep_answers and run.model_name_or_path:
+        answers = list(
+            dict.fromkeys([*CapsVLConfig.from_pretrained(run.model_name_or_path).id2label.values(), *answers])
+        )
     if not answers and needed:
         raise InputError("no training question has an answer")
     return answers or ["yes", "no"]  # captions alone still need a head to carry to fine-tuning

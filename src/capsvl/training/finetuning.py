@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
@@ -55,7 +56,7 @@ def finetune(
     train = splits.corpora.get("train")
     if train is not None:
         config.use_co_attention = True
-        if "problem_type" not in str(run.config):
+        if config.problem_type != "single_label_classification":  # which takes soft scores as a distribution
             config.problem_type = "multi_label_classification" if _has_soft_scores(train) else None
     elif not config.use_co_attention:
         raise InputError(f"{run.model_name_or_path} has had only the first stage of pretraining, so it has no map")
@@ -63,6 +64,9 @@ def finetune(
     prior = saved_prior(run.model_name_or_path) if train is None else build_prior(train)
 
     features = {part: data.features(corpus) for part, corpus in splits.corpora.items()}
+    if run.without_photos:
+        blank = np.zeros_like(next(iter(features.values()))[0][:1, :1])
+        features = {part: np.broadcast_to(blank, (len(splits.corpora[part].images), *blank.shape)) for part in features}
     model = build_model(
         CapsVLForQuestionAnswering, run, config, processor, next(iter(features.values())), answers, args.seed
     )

@@ -33,7 +33,7 @@ def _scenes(count: int) -> Path:
 class RunData:
     def __init__(self, run: RunArguments, processor: CapsVLProcessor) -> None:
         self.run, self.processor = run, processor
-        self.folder = run.data_dir or (Path() if run.sources else _scenes(run.num_scenes))
+        self.folder = run.data_dir or (Path() if run.sources or run.tables else _scenes(run.num_scenes))
         self.locate = SpatialIndex(run.gqa_spatial_dir) if run.gqa_spatial_dir else PhotoFolder.of(self.folder)
         image_data = self.folder / (run.image_data or "image_data.json")
         self.coco_ids = read_coco_ids(image_data) if run.image_data or image_data.exists() else None

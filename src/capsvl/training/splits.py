@@ -27,7 +27,8 @@ class Splits:
 
 def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments, layouts: Sequence[str]) -> Splits:
     """Do the parts named by `--do_train`, `--do_eval` and `--do_predict`, or without those all that the data has."""
-    files, splits = question_files(data.folder, layouts), Splits()
+    files = {split: Source("table", path, split) for split, path in run.tables.items()}
+    files, splits = files or question_files(data.folder, layouts), Splits()
     everything = not (args.do_train or args.do_eval or args.do_predict)
     has_train = run.sources or run.train_split in files or run.train_split != "train"
     train_sources = []
