@@ -22,7 +22,11 @@ ROWS = [
     {"id": "NA", "image": "b.jpg", "question": "Is there a cross?"},
     {"id": "3", "image": "a.jpg", "question": "Which shape is red?"},
 ]
-CSV = 'id,image,question\n007,a.jpg,"What color is the square, then?"\nNA,b.jpg,Is there a cross?\n3,a.jpg,Which shape is red?\n'
+CSV = """id,image,question
+007,a.jpg,"What color is the square, then?"
+NA,b.jpg,Is there a cross?
+3,a.jpg,Which shape is red?
+"""
 SEMICOLONS = CSV.replace(",", ";").replace("; then", ", then").replace('"', "")
 TABLES = {
     "plain.csv": CSV,

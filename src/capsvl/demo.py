@@ -13,7 +13,7 @@ from .photos import open_photo
 from .predictor import Predictor
 
 SHOWN_SIDE = 900
-LAUNCH_OPTIONS = {
+LAUNCH_OPTIONS: dict[str, Any] = {
     "share": False,
     "ssr_mode": False,
     "max_file_size": "100mb",

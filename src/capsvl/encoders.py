@@ -97,13 +97,18 @@ class VisualEncoder(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """Encode capsules (or cells), selected at each layer by `guides` `(Q, L, 1 or N, d)`.
 
+        `bias`, `(Q, 1, 1, 1 + N)`, is each token's log weight, where they are regions.
+
         Returns `(Q, 1 + N, d)` with `[IMG]` first, and the masks `(Q, L, 1 or N, C)`.
         """
         masks, selected = None, [content]
         if self.selector is not None:
             masks = self.selector.mask(guides).softmax(-1)
             selected = [self.selector(content, mask) for mask in masks.unbind(1)[: self.selections]]
-        states = torch.cat([self.image_token.expand(len(content), 1, -1), selected[0] + positions], dim=1)
+        tokens, first = selected[0] + positions, self.image_token.expand(len(content), 1, -1)
+        if bias is not None:  # [IMG] starts from the regions, by their weights
+            first = first + bias[:, 0, :, 1:].exp().to(tokens.dtype) @ tokens
+        states = torch.cat([first, tokens], dim=1)
         states = self.dropout(states if self.norm_last else self.norm(states))
         for index, layer in enumerate(self.layers):
             if 0 < index < len(selected):

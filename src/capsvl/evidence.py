@@ -53,7 +53,7 @@ class Regions(NamedTuple):
     maps: Tensor  # (Q, R, N), with a peak of 1
     weights: Tensor  # (Q, R, N), summing to 1: where each region reads the photo
     features: Tensor  # (Q, R, channels)
-    summary: Tensor  # (Q, R, SUMMARY_SIZE)
+    summary: Tensor  # (Q, R, SUMMARY_SIZE + 1)
 
 
 class Reading(NamedTuple):
@@ -74,8 +74,8 @@ class Reading(NamedTuple):
 class Photos:
     """The work done once for each photo, and a way to apply it to that photo's questions without copying it."""
 
-    def __init__(self, cells: Tensor, keys: Tensor, grid: torch.Size, image_index: Tensor) -> None:
-        self.cells, self.keys, self.grid, self.index = cells, keys, grid, image_index
+    def __init__(self, cells: Tensor, keys: Tensor, context: Tensor, grid: torch.Size, image_index: Tensor) -> None:
+        self.cells, self.keys, self.context, self.grid, self.index = cells, keys, context, grid, image_index
         self.affinity = affinity(cells)
         self.slot = (image_index[:, None] == image_index).tril(-1).sum(1)
         self.slots = int(self.slot.max()) + 1
@@ -102,6 +102,8 @@ class Photos:
         weights = reading_weights(found)
         with torch.autocast(scores.device.type, enabled=False):
             summary = summarise(scores, found, weights, self.grid)
+        verdict = presence(scores) + (words.context_queries * self.context[self.index, None]).sum(-1)
+        summary = torch.cat([summary, verdict[..., None] / 2], dim=-1)
         return Regions(found, weights, self.multiply(weights, self.cells), summary)
 
 
@@ -116,7 +118,7 @@ class WordEvidence(nn.Module):
             nn.Linear(size, 2 * size), nn.GELU(), nn.Linear(2 * size, config.evidence_size + CONTEXT_SIZE + 2)
         )
         self.keys = nn.Linear(config.visual_feature_size, config.evidence_size, bias=False)
-        # In training only, the whole scene may also vouch for a word, so that water need not count as "surfboard".
+        # The whole scene may also vouch for a word, off the map, so that water need not count as "surfboard".
         self.context = nn.Linear(config.visual_feature_size, CONTEXT_SIZE, bias=False)
 
     def word_vectors(self, input_ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -140,7 +142,7 @@ class WordEvidence(nn.Module):
     def photos(self, features: Tensor, image_index: Tensor) -> Photos:
         cells = unit_cells(features)
         keys = self.keys(cells)
-        return Photos(cells.to(keys.dtype), keys, features.shape[2:], image_index)
+        return Photos(cells.to(keys.dtype), keys, self.context(cells.mean(1)), features.shape[2:], image_index)
 
     def loss(self, photos: Photos, token_ids: Tensor, present: Tensor, things: Tensor) -> Tensor:
         """Whether each photo has each word, `(I, W)`, and whether each word names a thing, `(W,)`; -1 is unknown.
@@ -149,7 +151,7 @@ class WordEvidence(nn.Module):
         """
         words = self.words(self.last_word_vectors(token_ids))
         logits = presence(words.queries @ photos.keys.mT) + words.biases
-        logits = logits + self.context(photos.cells.mean(1)) @ words.context_queries.T
+        logits = logits + photos.context @ words.context_queries.T
         by_photo, by_word = (
             nn.functional.binary_cross_entropy_with_logits(
                 values, labels.clamp(min=0), (labels >= 0).float(), reduction="none"
@@ -166,10 +168,9 @@ class Focus(nn.Module):
         super().__init__()
         self.count = config.num_regions
         self.weigh = nn.Linear(config.hidden_size, 1, bias=False)
+        size = config.hidden_size
         self.place = nn.Sequential(
-            nn.Linear(SUMMARY_SIZE, config.hidden_size),
-            nn.GELU(),
-            nn.Linear(config.hidden_size, config.hidden_size),
+            nn.Linear(SUMMARY_SIZE + 1, size), nn.GELU(), nn.Linear(size, size), nn.LayerNorm(size)
         )
 
     def forward(self, text: Tensor, thing_logits: Tensor, number: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -200,7 +201,8 @@ class AnswerEvidence(nn.Module):
         size, photos = self.vectors.shape[1], reading.photos
         with torch.no_grad():
             answers = evidence.words(self.vectors)
-            anywhere = (coarse_presence(answers.queries, photos.keys, photos.grid) + answers.biases)[photos.index]
+            anywhere = coarse_presence(answers.queries, photos.keys, photos.grid) + answers.biases
+            anywhere = (anywhere + photos.context @ answers.context_queries.T)[photos.index]
             keys = evidence.keys(reading.regions.features.to(self.vectors.dtype))
             is_mentioned = (reading.vectors @ self.vectors.T).amax(1) > 0.9 * size
         in_region = (reading.focused(keys).to(keys.dtype) @ answers.queries.T).float() + answers.biases

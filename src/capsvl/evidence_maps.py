@@ -32,8 +32,8 @@ def presence(scores: Tensor) -> Tensor:
 
 
 def coarse_presence(queries: Tensor, keys: Tensor, grid: torch.Size) -> Tensor:
-    """The best score of each of many words, on cells merged two by two: `(photos, words)`."""
-    merged = nn.functional.avg_pool2d(keys.mT.unflatten(-1, grid), 2, ceil_mode=True)
+    """A cheap `presence` for many words, `(photos, words)`: the best score among blocks of 3 x 3 cells."""
+    merged = nn.functional.avg_pool2d(keys.mT.unflatten(-1, grid), 3, 2, 1, count_include_pad=False)
     return (merged.flatten(2).mT @ queries.T).amax(1).float()
 
 
@@ -88,7 +88,7 @@ def summarise(scores: Tensor, maps: Tensor, weights: Tensor, grid: torch.Size) -
         cells.float().mean(-1).sqrt() * 3 for cells in shallow
     ]
     strengths = [presence(scores), best, scores.mean(-1), (weights * scores).sum(-1), smooth.amax(-1)]
-    numbers = [*(s / 3 for s in strengths), mean_x, mean_y, *spreads, maps.mean(-1) * 3, *counts]
+    numbers = [*(s / 3 for s in strengths), 2 * mean_x, 2 * mean_y, *spreads, maps.mean(-1) * 3, *counts]
     thumbnail = nn.functional.adaptive_avg_pool2d(weights.unflatten(-1, grid), THUMBNAIL).flatten(-2)
     return torch.cat([torch.stack(numbers, dim=-1), (thumbnail * weights.shape[-1]).sqrt() / 2], dim=-1)
 

@@ -47,7 +47,7 @@ def overlay(photo: Any, grid: Any, longest_side: int = LONGEST_SIDE) -> Image.Im
     heat = enlarge(as_heads(grid).mean(axis=0), *image.size).clip(0)
     heat = (heat / (heat.max() or 1))[..., None]
     tint = colormaps["inferno"](0.25 + 0.65 * heat[..., 0])[..., :3] * 255
-    pixels = np.asarray(image) * (0.55 + 0.45 * heat) * (1 - 0.45 * heat) + tint * 0.45 * heat
+    pixels = np.asarray(image) * (0.65 + 0.35 * heat) * (1 - 0.45 * heat) + tint * 0.45 * heat
     return Image.fromarray(pixels.round().astype(np.uint8))
 
 
@@ -56,10 +56,12 @@ def draw_panels(panels: Sequence[Panel], columns: int = 3) -> Figure:
     columns = min(columns, len(panels))
     rows = -(-len(panels) // columns)
     photos = [open_photo(panel.photo) for panel in panels]
-    aspect = float(np.clip(max(photo.height / photo.width for photo in photos), 0.4, 1.1))
-    figure = Figure(figsize=(3.8 * columns, (3.7 * aspect + 0.8) * rows), dpi=100, layout="constrained")
-    for index, (panel, photo) in enumerate(zip(panels, photos, strict=True), start=1):
-        axes = figure.add_subplot(rows, columns, index, xticks=[], yticks=[], frame_on=False)
+    aspects = np.clip([photo.height / photo.width for photo in photos], 0.4, 1.0)
+    heights = [3.7 * aspects[row * columns :][:columns].max() for row in range(rows)]
+    figure = Figure(figsize=(3.8 * columns, sum(heights) + 0.8 * rows), dpi=100, layout="constrained")
+    places = figure.add_gridspec(rows, columns, height_ratios=heights)
+    for index, (panel, photo) in enumerate(zip(panels, photos, strict=True)):
+        axes = figure.add_subplot(places[index], xticks=[], yticks=[], frame_on=False)
         width, height = panel.frame or photo.size
         axes.imshow(overlay(photo, panel.map), extent=(0, width, height, 0))
         for boxes, colour, style in (

@@ -147,6 +147,7 @@ class CapsVLModel(CapsVLPreTrainedModel):
         image_index: Tensor | None,
         output_grounding: bool,
         output_capsules: bool,
+        *,
         rows: tuple[int | None, int | None],
     ) -> tuple[CapsVLOutput, Reading | None]:
         """`forward`, for the heads. `rows` limits the final text and visual streams; answers need one row of each."""
@@ -276,6 +277,7 @@ class CapsVLForQuestionAnswering(CapsVLWithAnswers):
         """
         inputs = (input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules)
         output = self._answer(*inputs, text_rows=1, evidence_labels=evidence_labels)
+        assert output.logits is not None
         return _finished(output, {} if labels is None else {"answers": self._loss(output.logits, labels)})
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -333,6 +335,7 @@ class CapsVLForPreTraining(CapsVLWithAnswers):
         inputs = (input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules)
         output = self._answer(*inputs, text_rows=None, evidence_labels=evidence_labels)
         text = output.text_hidden_state
+        assert text is not None
         if word_labels is not None:
             text, word_labels = text[word_labels != IGNORE], word_labels[word_labels != IGNORE]
         if labels is not None and matching_labels is not None:

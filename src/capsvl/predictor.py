@@ -97,7 +97,8 @@ class Predictor:
         sizes: Sequence[tuple[int, int]] | None = None,
     ) -> list[Prediction]:
         """`image_index` gives each question's place in `features`, and in the photos' `sizes`."""
-        device, predictions = self.model.device, []
+        device = self.model.device
+        predictions: list[Prediction] = []
         low_precision = self.dtype != torch.float32 and self.model.config.hidden_size >= WIDE_MODEL
         for start in range(0, len(questions), QUESTIONS_AT_ONCE):
             texts = questions[start : start + QUESTIONS_AT_ONCE]

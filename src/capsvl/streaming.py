@@ -45,7 +45,8 @@ class _PhotoMemory:
         """The good photos and the bad ones, by name."""
         wanted = {_name(photo): photo for photo in photos}
         good = {name: self.recent.pop(name) for name in wanted if name in self.recent}
-        new, bad = [name for name in wanted if name not in good], {}
+        new = [name for name in wanted if name not in good]
+        bad: dict[str | int, InputError] = {}
         decoded = zip(new, self.pool.map(self._decode, map(wanted.get, new)), strict=True)
         while batch := dict(islice(decoded, PHOTOS_AT_ONCE)):
             bad |= {name: result for name, result in batch.items() if isinstance(result, InputError)}

@@ -118,6 +118,6 @@ def stage_model(
         write_json(folder / name, content)
     modules = {str(PACKAGE / f"{module}.py") for module in MODULES}
     modules |= {path for module in modules for path in get_relative_import_files(module)}
-    for path in (*modules, *(checkpoint / name for name in COPIED_FILES)):
+    for path in (*map(Path, modules), *(checkpoint / name for name in COPIED_FILES)):
         shutil.copy(path, folder)
     (folder / "README.md").write_text(model_card(checkpoint, files, repo_id, cards, dataset, licence), encoding="utf-8")

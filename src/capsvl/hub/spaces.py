@@ -3,6 +3,7 @@
 import shutil
 from importlib.metadata import requires, version
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import SpaceCard, SpaceCardData
 
@@ -42,7 +43,7 @@ gr.Interface(
 """
 
 
-def _stage_space(folder: Path, title: str, app: str, text: str, **metadata: object) -> None:
+def _stage_space(folder: Path, title: str, app: str, text: str, **metadata: Any) -> None:
     skipped = shutil.ignore_patterns("__pycache__", "starter", "capsvl_grounding", ".*")
     shutil.copytree(PACKAGE, folder / "capsvl", ignore=skipped)
     (folder / "app.py").write_text(app)

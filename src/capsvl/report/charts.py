@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..score_tables import BASELINES, GROUNDING_ROWS
 
@@ -18,7 +18,8 @@ def _panels(titles: Sequence[str], rows: int = 1) -> tuple[Figure, list[Axes]]:
     panels = [figure.add_subplot(rows, len(titles) // rows, i, title=title) for i, title in enumerate(titles, start=1)]
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return figure, panels
 
 
