@@ -48,6 +48,11 @@ class Handler(BaseHTTPRequestHandler):
         if (match := re.match(r"(?:/spaces)?/(.+)/resolve/\w+/(.+)", path)) and match[1] in repos:
             if (content := repos[match[1]]["files"].get(match[2])) is not None:
                 return self.reply(content, ETag=hashlib.sha1(content).hexdigest())
+        elif (match := re.match(r"/api/\w+/(.+)/tree/", path)) and match[1] in repos:
+            files = repos[match[1]]["files"].items()
+            return self.reply(
+                [{"type": "file", "path": n, "size": len(c), "oid": hashlib.sha1(c).hexdigest()} for n, c in files]
+            )
         elif (match := re.fullmatch(r"/api/\w+/([^/]+/[^/]+)(/revision/\w+)?", path)) and match[1] in repos:
             repo = repos[match[1]]
             siblings = [{"rfilename": name} for name in repo["files"]]

@@ -117,15 +117,18 @@ def test_boxes_are_in_the_upright_photo(folder, trained):
 
 def test_a_bad_row_costs_that_row_alone(folder, predict, capsys):
     (folder / "broken.jpg").write_text("no photo")
-    bad = ["x,broken.jpg,What?", "y,absent.jpg,What?", "z,a.jpg,", "w,a.jpg,Red, or blue?", "v,a.jpg," + "what " * 600]
+    bad = ["x,broken.jpg,What?", "y,~absent.jpg,What?", "z,a.jpg,", "w,a.jpg,Red, or blue?", "v,a.jpg," + "what " * 600]
+    bad.append('u,a.jpg,"Stop" sign?')
     header, *good = CSV.splitlines()
     (folder / "mixed.csv").write_text("\n".join([header, bad[0], good[0], *bad[1:], *good[1:]]))
     (folder / "clean.csv").write_text(CSV)
     (status, lines), (_, expected) = predict(folder / "mixed.csv"), predict(folder / "clean.csv", output="clean.jsonl")
-    assert status == 1 and "5 of 8 rows failed" in capsys.readouterr().err
+    assert status == 1 and "6 of 9 rows failed" in capsys.readouterr().err
     assert [line for line in lines if "error" not in line] == expected
     errors = [line["error"] for line in lines if "error" in line]
-    for error, text in zip(errors, ["broken.jpg", "absent.jpg", "'question'", "more cells", "too long"], strict=True):
+    for error, text in zip(
+        errors, ["broken.jpg", "absent.jpg", "'question'", "more cells", "too long", "quotation"], strict=True
+    ):
         assert "mixed.csv, line" in error and text in error
 
 

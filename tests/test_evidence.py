@@ -7,7 +7,7 @@ from scipy import ndimage
 from test_batches import corpus_of
 from test_model import inputs, labels_for, make
 
-from capsvl import evidence_maps
+from capsvl import CapsVLForQuestionAnswering, evidence_maps
 from capsvl.errors import InputError
 from capsvl.metrics import detect_boxes
 from capsvl.readouts import read_out
@@ -27,9 +27,9 @@ def test_one_pass_gives_the_answer_the_map_and_each_words_map():
 
 
 def test_answers_cannot_bend_the_maps():
-    model = make(grounding="evidence")
+    model = make(grounding="evidence").train()
     model(**inputs(), labels=labels_for(None)["labels"]).loss.backward()
-    assert {name for name, p in model.named_parameters() if p.grad is None} == {
+    assert {name for name, p in model.named_parameters() if not p.grad.any()} == {
         f"capsvl.evidence.{name}" for name, _ in model.capsvl.evidence.named_parameters()
     }
 
@@ -95,3 +95,11 @@ def test_a_photo_has_only_the_words_that_its_text_asserts(processor):
     assert [present[word] for word in ("cat", "dog", "cow", "hen", "foxes", "is")] == [
         [1, 1], [0, 1], [0, 1], [1, 0], [0, 1], [-1, -1],
     ]  # fmt: skip
+
+
+def test_a_new_head_gets_its_answers_vectors(trained):
+    old = CapsVLForQuestionAnswering.from_pretrained(trained)
+    new = CapsVLForQuestionAnswering.from_pretrained(
+        trained, id2label={0: "dog", 1: "red"}, ignore_mismatched_sizes=True
+    )
+    torch.testing.assert_close(new.answer_evidence.vectors[1], old.answer_evidence.vectors[old.config.label2id["red"]])

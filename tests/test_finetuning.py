@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from conftest import read_json, read_lines, run_example, write_json
+from conftest import read_json, read_lines, run_example, save_backbone, tiny_resnet, write_json
 from PIL import Image
 from safetensors.torch import load_file
 
@@ -112,7 +112,7 @@ def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(run, monkeypat
         run(*flags)
     with pytest.raises(InputError, match="unfinished run with another learning_rate"):
         run(*flags, "--learning_rate", 1)
-    weights = [load_file(folder / "model.safetensors") for folder in (expected, run(*flags))]
+    weights = [load_file(folder / "model.safetensors") for folder in (expected, run(*flags, "--overwrite_output_dir"))]
     assert "checkpoint-12\n" in capsys.readouterr().out
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
@@ -164,3 +164,38 @@ def test_gqas_own_features(run, trained, data, tmp_path):
         run("--gqa_spatial_dir", data / "spatial", "--model_name_or_path", trained, data=data, out="other")
     with pytest.raises(InputError, match="needs --gqa_spatial_dir"):
         run("--model_name_or_path", out, out="other")
+
+
+def test_trainers_options_never_skip_or_spoil_training(run, trained):
+    out = run(
+        "--model_name_or_path", trained, "--eval_strategy", "steps", "--eval_steps", 1, "--hub_token", "hf_secret"
+    )
+    assert sum("eval_answers_accuracy" in entry for entry in read_json(out / "log_history.json")) == 2
+    assert "hf_secret" not in (out / "run.json").read_text()
+    assert read_json(out / "run.json")["learning_rate"] == read_json(trained / "run.json")["learning_rate"]
+    for flags in (["--label_smoothing_factor", 0.1], ["--push_to_hub"]):
+        with pytest.raises(InputError, match="not supported"):
+            run(*flags, out="other")
+
+
+def test_a_renamed_copy_of_an_evaluation_photo_stays_out(run, data, capsys):
+    shutil.copy(data / "images/000000000031.jpg", data / "copy.jpg")
+    (data / "t.csv").write_text("image,question,answer\ncopy.jpg,What?,red\nimages/000000000001.jpg,What?,blue")
+    run("--sources", "[{format: table, file: t.csv}]", data=data)
+    assert "Removed 1 training rows on 1 " in capsys.readouterr().out
+
+
+def test_the_stand_in_for_val_avoids_photos_that_the_checkpoint_saw(run, trained, scenes, tmp_path, capsys):
+    checkpoint = shutil.copytree(trained, tmp_path / "checkpoint")
+    write_json(checkpoint / "trained_photos.json", [f"coco:{n}" for n in range(1, 21)])
+    sources = f"[{{format: gqa, file: {scenes}/train_balanced_questions.json, images: {scenes}/images}}]"
+    out = run("--model_name_or_path", checkpoint, "--sources", sources, data=tmp_path)
+    assert min(int(line["id"][:6]) for line in read_lines(out / "predictions.jsonl")) > 20
+    run("--model_name_or_path", out, "--do_eval", "--eval_split", "train", out="again")
+    assert "of the evaluation photos" in capsys.readouterr().out
+
+
+def test_a_folder_with_another_backbone_is_refused(run, trained, backbone, tmp_path):
+    run("--model_name_or_path", trained, "--do_predict", "--backbone", shutil.copytree(backbone, tmp_path / "copy"))
+    with pytest.raises(InputError, match="does not hold the weights"):
+        run("--model_name_or_path", trained, "--backbone", save_backbone(tiny_resnet(1), tmp_path / "other"), out="b")

@@ -7,7 +7,6 @@ from transformers import AutoModel, AutoModelForPreTraining, AutoModelForVisualQ
 
 from capsvl import CapsVLConfig, CapsVLForPreTraining, CapsVLForQuestionAnswering, CapsVLModel
 from capsvl.readouts import read_out
-from capsvl.training.building import set_answers
 
 TINY = {
     "vocab_size": 50,
@@ -197,9 +196,9 @@ def test_new_heads_are_initialised_on_loading(tmp_path, variant):
 @every_variant
 def test_answer_rows_carry_over_by_their_strings(variant, processor):
     model = make(id2label=dict(enumerate("abcde")), vocab_size=len(processor.tokenizer), **variant)
-    set_answers(model, list("abcde"), processor.tokenizer)
+    model.set_answers(list("abcde"), processor.tokenizer)
     before = model(**inputs()).logits
-    set_answers(model, ["e", "new", "b"], processor.tokenizer)
+    model.set_answers(["e", "new", "b"], processor.tokenizer)
     torch.testing.assert_close(model(**inputs()).logits[:, [0, 2]], before[:, [4, 1]])
     assert model.config.id2label == {0: "e", 1: "new", 2: "b"}
 

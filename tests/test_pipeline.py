@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from conftest import read_json, read_lines, run_example
 from PIL import Image
+from torch.utils.data import Subset
 from transformers import pipeline
 
 from capsvl import CapsVLImageProcessor
@@ -39,6 +40,9 @@ def test_lists_rows_and_data_sets(ask, photos, monkeypatch):
     expected = [ask(photo, question)["boxes"] for photo, question in zip(photos, questions, strict=True)]
     table = datasets.Dataset.from_dict({"image": photos, "question": questions})
     for results in (ask(photos, questions), ask(table.to_list()), ask(table.cast_column("image", datasets.Image()))):
+        assert [result["boxes"] for result in results] == expected
+    frame = table.to_pandas()
+    for results in (ask(frame), ask(frame.image, frame.question), ask(Subset(table, range(3)))):
         assert [result["boxes"] for result in results] == expected
     assert len(ask(photos, "what?")) == 3
 

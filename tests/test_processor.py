@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import save_backbone
-from PIL import Image
+from PIL import Image, ImageOps
 from transformers import AutoModel, AutoProcessor, Dinov2Config, Dinov2WithRegistersConfig, ViTConfig
 
 from capsvl import CapsVLConfig, CapsVLImageProcessor
@@ -27,7 +27,13 @@ def test_one_photo_with_many_questions_pairs_and_groups(processor):
 def test_questions_are_never_cut(processor):
     assert processor(text="WHAT COLÓR").input_ids == processor(text="what color").input_ids
     assert len(processor(text="what " * 510).input_ids[0]) == 512
-    for text, message in (("what " * 511, "too long"), ("x" * 10**7, "too long"), (" ", "empty"), ([], "empty")):
+    for text, message in (
+        ("what " * 511, "too long"),
+        ("x" * 10**7, "too long"),
+        (" ", "empty"),
+        ("a\ud83d", "half"),
+        ([], "empty"),
+    ):
         with pytest.raises(InputError, match=message):
             processor(text=text)
 
@@ -106,6 +112,15 @@ def test_a_photo_reads_as_its_plain_upright_twin(tmp_path, name):
 @pytest.mark.parametrize("value", [PIXELS, PIXELS / 255, PIXELS.astype(int), torch.tensor(PIXELS).permute(2, 0, 1)])
 def test_arrays_and_tensors(value):
     np.testing.assert_array_equal(open_photo(value), PIXELS)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone_once(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    PHOTO.save(tmp_path / "photo.jpg", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
+    np.testing.assert_array_equal(open_photo(open_photo(tmp_path / "photo.jpg")), expected)
 
 
 def test_a_bad_photo_is_named(tmp_path):

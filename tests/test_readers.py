@@ -119,6 +119,12 @@ def test_ids_and_text_survive_however_the_json_was_written(tmp_path_factory, rec
     assert {row["id"]: (row["text"], *row["answers"]) for row in gqa.rows(Source("gqa", path), str)} == records
 
 
+def test_two_photos_with_one_name_are_not_confused(folder):
+    Image.new("RGB", (5, 5)).save(folder / "images/part/7.jpg")
+    with pytest.raises(InputError, match="the photo 7 could be"):
+        read("gqa", write_json(folder / "q.json", FILES["gqa"]))
+
+
 def test_one_photo_has_one_id():
     assert {photo_id(n) for n in ("COCO_val2014_000000000042", "000000000042.jpg")} == {"coco:42"}
     assert {photo_id(n) for n in ("42", "v7w_42.jpg")} == {"vg:42"} and photo_id("042") == "name:042"

@@ -43,6 +43,11 @@ def test_perfect_predictions(tmp_path, scenes, perfect, capsys):
     }
 
 
+def test_answers_that_miss_only_in_form_are_pointed_out(tmp_path, scenes, perfect, capsys):
+    answers = score(tmp_path, scenes, [line | {"answer": f"{line['answer'].title()}."} for line in perfect])["answers"]
+    assert (answers["accuracy"], answers["wrong_only_in_form"]) == (0, 1) and "only in case" in capsys.readouterr().out
+
+
 def test_either_part_can_be_scored_alone(tmp_path, scenes, perfect):
     maps = score(tmp_path, scenes, [line | {"answer": None} for line in perfect])
     answers = score(
@@ -97,6 +102,9 @@ def test_an_input_is_never_overwritten(tmp_path, scenes, perfect):
     with pytest.raises(SystemExit, match="would replace an input"):
         main(["score", str(path), "--data_dir", str(scenes), "--report", str(tmp_path / "blip.html")])
     assert json.loads(path.read_text()) == perfect
+    write_json(tmp_path / "results.json", {"accuracy": 1})
+    with pytest.raises(SystemExit, match="holds something else"):
+        main(["score", str(path), "--data_dir", str(scenes), "--report", str(tmp_path / "results.html")])
 
 
 def test_vqa_with_masks(tmp_path, scenes):

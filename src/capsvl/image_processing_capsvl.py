@@ -1,6 +1,7 @@
 """Photos to grid features, through a frozen backbone that the processor names and loads on first use."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -8,25 +9,27 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import snapshot_download
 from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, BatchFeature, PreTrainedConfig, PreTrainedModel
 from transformers.image_processing_utils import BaseImageProcessor
-from transformers.utils import cached_file, logging
+from transformers.utils import logging
 
 from .configuration_capsvl import CapsVLConfig
 from .errors import InputError
 from .photos import open_photo
 
 PHOTOS_AT_ONCE = 8
+WEIGHTS = "model*.safetensors"
 GQA_SPATIAL = "gqa_spatial"
 """In place of a backbone's name: the features that GQA ships, which no processor can compute."""
 
 
 @lru_cache(maxsize=2)
 def _load_backbone(
-    name: str, revision: str | None, fingerprint: str, device: torch.device, dtype: torch.dtype
+    name: str, revision: str | None, sha256: str | None, device: torch.device, dtype: torch.dtype
 ) -> PreTrainedModel:
-    """`fingerprint` only keys the memo, since a folder's weights can change under the same name."""
+    """`sha256` only keys the memo, since a folder's weights can change under the same name."""
     # In bfloat16 on a CPU, plain products are faster than the fused attention kernel.
     kernel = "eager" if device.type == "cpu" and dtype == torch.bfloat16 else None
     verbosity = logging.get_verbosity()
@@ -53,6 +56,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
     Args:
         backbone: a Hub id or a folder, of a convolutional network or a vision transformer.
         backbone_revision: by default the latest, which is then recorded, so a saved processor never drifts.
+        backbone_sha256: of the backbone's weights, also recorded. A folder with other weights is refused.
         size: `{"height", "width"}` or one number, in pixels.
         image_mean, image_std: by default, those of the backbone's own processor.
     """
@@ -63,6 +67,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
         self,
         backbone: str = "microsoft/resnet-50",
         backbone_revision: str | None = None,
+        backbone_sha256: str | None = None,
         size: int | dict[str, int] = 224,
         image_mean: Sequence[float] | None = None,
         image_std: Sequence[float] | None = None,
@@ -70,7 +75,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
     ) -> None:
         super().__init__(**kwargs)
         self.backbone = str(Path(backbone).resolve() if Path(backbone).is_dir() else backbone)
-        self.backbone_revision = backbone_revision
+        self.backbone_revision, self.backbone_sha256 = backbone_revision, backbone_sha256
         self.size = {"height": size, "width": size} if isinstance(size, int) else dict(size)
         self.image_mean, self.image_std = image_mean, image_std
         self._device, self._dtype = torch.device("cpu"), torch.float32
@@ -92,6 +97,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
                 )
             try:
                 config = AutoConfig.from_pretrained(self.backbone, revision=self.backbone_revision)
+                self._identify_weights()
                 if self.image_mean is None or self.image_std is None:
                     stock, _ = self.get_image_processor_dict(self.backbone, revision=self.backbone_revision)
                     self.image_mean = self.image_mean or stock["image_mean"]
@@ -101,19 +107,39 @@ class CapsVLImageProcessor(BaseImageProcessor):
                     f"cannot load the backbone {self.backbone}. With no network, run `hf download {self.backbone} "
                     f"--local-dir FOLDER` elsewhere, and name that folder as the backbone. ({error})"
                 ) from error
-            if not Path(self.backbone).is_dir():
-                # The Hub's cache keeps each file in a folder named after its commit.
-                file = cached_file(self.backbone, "config.json", revision=self.backbone_revision)
-                self.backbone_revision = Path(file).parent.name
-            self._resolved = ((self.backbone, self.backbone_revision), config, _weights_digest(self.backbone))
+            self._resolved = ((self.backbone, self.backbone_revision), config)
         return self._resolved[1]
+
+    def _identify_weights(self) -> None:
+        if Path(self.backbone).is_dir():
+            folder = Path(self.backbone)
+        elif self.backbone_sha256 and self.backbone_revision:
+            return
+        else:  # the Hub's cache keeps a commit's files in a folder named after it
+            folder = Path(snapshot_download(self.backbone, revision=self.backbone_revision, allow_patterns=WEIGHTS))
+            self.backbone_revision = folder.name
+        digests = []
+        for path in sorted(folder.glob(WEIGHTS)):
+            with path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        if self.backbone_sha256 not in (None, "+".join(digests)):
+            raise InputError(f"{self.backbone} does not hold the weights of the backbone that this model learned from")
+        self.backbone_sha256 = "+".join(digests)
 
     @property
     def fingerprint(self) -> str:
         """Changes whenever the features of an unchanged photo would."""
-        self.resolve()
-        weights = self._resolved[2] or f"{self.backbone}@{self.backbone_revision}"
-        settings = (weights, sorted(self.size.items()), self.image_mean, self.image_std, self._dtype)
+        config = {
+            k: v for k, v in self.resolve().to_diff_dict().items() if k not in ("_name_or_path", "transformers_version")
+        }
+        settings = (
+            self.backbone_sha256,
+            json.dumps(config, sort_keys=True, default=str),
+            sorted(self.size.items()),
+            self.image_mean,
+            self.image_std,
+            self._dtype,
+        )
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:24]
 
     def resize_photo(self, photo: Any) -> np.ndarray:
@@ -124,7 +150,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
     def extract(self, resized: Sequence[np.ndarray]) -> torch.Tensor:
         """Run the backbone on the results of `resize_photo`."""
         self.resolve()
-        model = _load_backbone(self.backbone, self.backbone_revision, self._resolved[2], self._device, self._dtype)
+        model = _load_backbone(self.backbone, self.backbone_revision, self.backbone_sha256, self._device, self._dtype)
         mean, std = (torch.tensor(values, device=self._device) for values in (self.image_mean, self.image_std))
         pixels = ((torch.from_numpy(np.stack(resized)).to(self._device) / 255 - mean) / std).permute(0, 3, 1, 2)
         options = {"interpolate_pos_encoding": True} if model.config.model_type in ("vit", "deit", "beit") else {}
@@ -148,15 +174,6 @@ class CapsVLImageProcessor(BaseImageProcessor):
             for start in range(0, len(photos), PHOTOS_AT_ONCE)
         ]
         return BatchFeature({"visual_features": torch.cat(batches).contiguous()}, tensor_type=return_tensors)
-
-
-def _weights_digest(backbone: str) -> str:
-    """A folder has no revision, so its contents identify it. Empty for a Hub id."""
-    digests = []
-    for path in sorted([*Path(backbone).glob("*.safetensors"), *Path(backbone).glob("config.json")]):
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return "".join(digests)
 
 
 _BY_BACKEND = dict.fromkeys(["pil", "torchvision"], CapsVLImageProcessor)

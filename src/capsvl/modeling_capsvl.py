@@ -1,11 +1,18 @@
 """CapsVL: a two-stream transformer whose visual tokens are capsules that the text selects (Khan et al., 2022)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoModelForPreTraining, AutoModelForVisualQuestionAnswering, PreTrainedModel
+from transformers import (
+    AutoModel,
+    AutoModelForPreTraining,
+    AutoModelForVisualQuestionAnswering,
+    AutoTokenizer,
+    PreTrainedModel,
+)
 from transformers import initialization as init
 from transformers.utils import can_return_tuple
 
@@ -214,6 +221,37 @@ class CapsVLWithAnswers(CapsVLPreTrainedModel):
         if config.grounding == "evidence":
             self.answer_evidence = AnswerEvidence(config)
 
+    @classmethod
+    def from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
+        """With a new `id2label`, word evidence also gets the new answers' vectors, by the checkpoint's tokenizer."""
+        model = super().from_pretrained(name, *args, **kwargs)
+        has_new_answers = "id2label" in kwargs or kwargs.get("ignore_mismatched_sizes")
+        if has_new_answers and hasattr(model, "answer_evidence"):
+            model.embed_answers(AutoTokenizer.from_pretrained(name, revision=kwargs.get("revision")))
+        return model
+
+    @torch.no_grad()
+    def embed_answers(self, tokenizer: Any) -> None:
+        """Give each answer in `config.id2label` its word's vector, if the model has word evidence."""
+        if self.config.grounding == "evidence":
+            answers = [self.config.id2label[index] for index in range(self.config.num_labels)]
+            token_ids = tokenizer(answers, add_special_tokens=False, padding=True, return_tensors="pt").input_ids
+            self.answer_evidence.vectors = self.capsvl.evidence.last_word_vectors(token_ids.to(self.device))
+
+    @torch.no_grad()
+    def set_answers(self, answers: Sequence[str], tokenizer: Any) -> None:
+        """Change the vocabulary. An answer that the model already knows keeps its weights, wherever it now stands."""
+        old: Any = self.answer_head[-1]
+        known = {answer: index for index, answer in self.config.id2label.items()}
+        new = nn.Linear(old.in_features, len(answers), device=self.device, dtype=self.dtype)
+        self._init_weights(new)
+        kept = [index for index, answer in enumerate(answers) if answer in known]
+        rows = [known[answers[index]] for index in kept]
+        new.weight[kept], new.bias[kept] = old.weight[rows], old.bias[rows]
+        self.answer_head[-1] = new
+        self.config.update({"id2label": dict(enumerate(answers)), "label2id": {a: i for i, a in enumerate(answers)}})
+        self.embed_answers(tokenizer)
+
     def _answer(self, *inputs: Any, text_rows: int | None, evidence_labels: dict[str, Tensor] | None) -> CapsVLOutput:
         """The base model's output with the answers' `logits`, and the loss of word evidence in `losses`."""
         output, reading = self.capsvl.encode(*inputs, rows=(text_rows, 1))
@@ -222,6 +260,8 @@ class CapsVLWithAnswers(CapsVLPreTrainedModel):
             return replace(output, logits=logits, losses={})
         evidence = self.capsvl.evidence
         logits = logits + self.answer_evidence(output.pooler_output, evidence, reading)
+        if self.training and not evidence_labels:  # DDP needs a gradient for every parameter, if only a zero
+            logits = logits + 0 * sum(parameter.sum() for parameter in evidence.parameters())
         return replace(
             output,
             logits=logits,

@@ -4,11 +4,14 @@ import os
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from .errors import InputError
 
 MAX_PHOTO_PIXELS = 160_000_000
+TURNS = dict(
+    enumerate("FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split(), 2)
+)
 
 
 def open_photo(photo: Any, background: str = "white") -> Image.Image:
@@ -37,7 +40,11 @@ def photo_size(path: str) -> tuple[int, int]:
 def _upright_rgb(image: Image.Image, background: str) -> Image.Image:
     if not 0 < image.width * image.height <= MAX_PHOTO_PIXELS:
         raise InputError(f"it has {image.width} x {image.height} pixels; the limit is {MAX_PHOTO_PIXELS:,}")
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    # Pillow's `exif_transpose` rewrites all the metadata, and fails on a camera's every mistyped tag.
+    if turn := TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
+        image = image.transpose(Image.Transpose[turn])
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}  # or it turns again
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         image = _from_array(np.asarray(image))
     if image.has_transparency_data:

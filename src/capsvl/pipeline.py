@@ -17,13 +17,22 @@ TASK = "grounded-vqa"
 
 
 def _is_many(value: Any) -> bool:
-    """A path, a PIL image and an array of up to three axes are each one photo."""
-    return getattr(value, "ndim", 4) == 4 and isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    """A path, a PIL image, a row, and an array of two or three axes are each one thing."""
+    is_collection = isinstance(value, Iterable | torch.utils.data.Dataset) and not isinstance(
+        value, str | bytes | Mapping
+    )
+    return is_collection and (getattr(value, "ndim", 1) not in (2, 3) or hasattr(value, "iterrows"))
 
 
 def _pairs(image: Any, question: Any) -> Iterable[Any]:
     if question is None:
+        if hasattr(image, "iterrows"):
+            return (row.to_dict() for _, row in image.iterrows())
+        if isinstance(image, torch.utils.data.Dataset) and not isinstance(image, Iterable):
+            return (image[index] for index in range(len(image)))  # type: ignore[arg-type]
         return image if _is_many(image) else [image]
+    if _is_many(question):
+        question = list(question)
     if not (_is_many(image) and _is_many(question)):
         return (
             (i, q)

@@ -10,6 +10,7 @@ import torch
 
 from .errors import InputError
 from .hardware import best_device, native_dtype
+from .image_processing_capsvl import GQA_SPATIAL
 from .metrics.maps import detect_boxes
 from .modeling_capsvl import CapsVLForQuestionAnswering
 from .photos import open_photo
@@ -59,7 +60,7 @@ def load_processor(checkpoint: str, backbone: str | None = None) -> CapsVLProces
         raise InputError(f"{checkpoint} is not a CapsVL checkpoint: {error}") from error
     images = processor.image_processor
     if backbone not in (None, images.backbone):
-        if not Path(str(backbone)).is_dir():
+        if not Path(str(backbone)).is_dir() or images.backbone == GQA_SPATIAL:
             raise InputError(f"{checkpoint} learned from the features of {images.backbone}, and refuses {backbone}'s")
         images.backbone = str(Path(str(backbone)).resolve())
     return processor

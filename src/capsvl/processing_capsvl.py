@@ -1,5 +1,6 @@
 """Photos and questions to the model's inputs."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ class CapsVLProcessor(ProcessorMixin):
         """Refuse a text that is empty or too long. Nothing is ever cut."""
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"the question {text!r} is empty, or is not text")
+        if re.search("[\ud800-\udfff]", text):
+            raise InputError(f"the question {text[:40]!a} holds half of a character")
         # No token is shorter than a character, so a short text needs no counting.
         if len(text) > MAX_TOKENS - 2 and (
             len(text) > MAX_CHARACTERS or len(self.tokenizer(text, verbose=False).input_ids) > MAX_TOKENS

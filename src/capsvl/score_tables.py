@@ -7,6 +7,7 @@ Table = list[list[str]]
 
 ANSWER_ROWS = {
     "accuracy": "accuracy",
+    "wrong_only_in_form": "  wrong only in case or punctuation",
     "prior_accuracy": "  the prior, without the photo",
     "answer_coverage": "  true answers in the vocabulary",
     "binary": "binary",
@@ -43,7 +44,7 @@ def cell(name: str, value: float | None, interval: list[float] | None = None) ->
 def answer_table(answers: Mapping[str, Any]) -> Table:
     table = [[f"Answers, {answers['questions_scored']:,} questions", "model"]]
     for name, label in ANSWER_ROWS.items():
-        if name in answers:
+        if name in answers and (answers[name] or name != "wrong_only_in_form"):
             if name == "consistency" and answers[name] is not None:
                 label += f" ({answers['entailed_questions']:,} entailed questions)"
             table.append([label, cell(name, answers[name], answers.get(f"{name}_interval"))])

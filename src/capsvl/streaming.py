@@ -83,6 +83,17 @@ def _answer_batch(
     return [results[row] for row in range(len(jobs))]
 
 
+def _next_batch(stream: Iterator[tuple[Key, Job | InputError]]) -> Iterator[tuple[Key, Job | InputError]]:
+    """Photos that arrive decoded can be huge, so a batch ends early if it holds many."""
+    in_memory = set()
+    for key, job in islice(stream, QUESTIONS_AT_ONCE):
+        yield key, job
+        if not isinstance(job, InputError) and isinstance(_name(job[0]), int):
+            in_memory.add(_name(job[0]))
+            if len(in_memory) >= 2 * PHOTOS_AT_ONCE:
+                return
+
+
 def answer_stream(
     predictor: Predictor, jobs: Iterable[tuple[Key, Job | InputError]]
 ) -> Iterator[tuple[Key, Prediction | InputError]]:
@@ -90,6 +101,6 @@ def answer_stream(
     stream = iter(jobs)
     with ThreadPoolExecutor(2) as pool:
         memory = _PhotoMemory(predictor, pool)
-        while batch := list(islice(stream, QUESTIONS_AT_ONCE)):
+        while batch := list(_next_batch(stream)):
             keys, work = zip(*batch, strict=True)
             yield from zip(keys, _answer_batch(predictor, memory, work), strict=True)

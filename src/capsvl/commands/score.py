@@ -34,6 +34,8 @@ def run(args: Namespace) -> int:
     for path in filter(None, (output, args.report, args.submission)):
         if path.resolve() in (args.predictions.resolve(), source.file.resolve()):
             raise InputError(f"writing {path} would replace an input; choose another name")
+    if output and not args.output and output.exists() and b'"examples"' not in output.read_bytes():
+        raise InputError(f"the scores would replace {output}, which holds something else; choose a name with --output")
 
     references = read_references(source)
     human_maps.attach(references, args.hat_dir, args.vqa_x_dir)

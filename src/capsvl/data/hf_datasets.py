@@ -27,7 +27,11 @@ def stored_photo(image: Mapping[str, Any]) -> str:
 def identify(name: str | None, file: str) -> str:
     """COCO's file names are unmistakable. Any other photo is known by its content."""
     by_name = photo_id(Path(name or "").name)
-    return by_name if by_name.startswith("coco:") and "COCO_" in str(name) else f"content:{file_digest(file)}"
+    return (
+        by_name
+        if Path(name or "").name.startswith("COCO_") and by_name.startswith("coco:")
+        else f"content:{file_digest(file)}"
+    )
 
 
 def open_dataset(source: Source) -> Any:
@@ -47,6 +51,8 @@ def open_dataset(source: Source) -> Any:
             dataset = dataset if name == column else dataset.rename_column(column, name)
     if "image" not in dataset.column_names or not {"question", "caption"} & set(dataset.column_names):
         raise InputError(f"{source.file} needs 'image', and 'question' or 'caption'; it has {dataset.column_names}")
+    if "question" in dataset.column_names and "answer" not in dataset.column_names and source.split == "train":
+        raise InputError(f"{source.file} has no 'answer'; name one of {dataset.column_names} in the source's columns")
     return dataset.cast_column("image", datasets.Image(decode=False))
 
 

@@ -1,8 +1,10 @@
 """One id for a photo, whichever data set names it, and the file that holds it."""
 
+import filecmp
 import hashlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -49,9 +51,12 @@ class PhotoFolder:
             for name in names
         ]
         ranked = [(PHOTO_SUFFIXES.index(s.lower()), p, stem) for (stem, s), p in files if s.lower() in PHOTO_SUFFIXES]
+        self.namesakes: dict[str, list[str]] = defaultdict(list)
         for _, path, stem in sorted(ranked):
-            self.index.setdefault(stem, path)
+            first = self.index.setdefault(stem, path)
             self.by_id.setdefault(photo_id(stem), path)
+            if os.path.dirname(first) != os.path.dirname(path):
+                self.namesakes[first].append(path)
 
     @classmethod
     def of(cls, data_dir: Path) -> "PhotoFolder":
@@ -61,4 +66,9 @@ class PhotoFolder:
         path = self.index.get(name) or self.by_id.get(photo_id(name))
         if path is None:
             raise InputError(f"the photo {name} is not in {', '.join(map(str, self.folders))}")
+        for other in self.namesakes.get(path, ()):
+            if not filecmp.cmp(path, other, shallow=False):
+                raise InputError(
+                    f"the photo {name} could be {path} or {other}; give the source its own `images` folder"
+                )
         return path

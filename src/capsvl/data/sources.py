@@ -54,21 +54,21 @@ def discover(data_dir: Path) -> list[Source]:
     ]
 
 
-def question_files(data_dir: Path, layouts: Sequence[str]) -> dict[str, Source]:
+def question_files(data_dir: Path, layouts: Sequence[str], required: bool = True) -> dict[str, Source]:
     """A folder's questions by split, in the first of these `LAYOUTS` that it has."""
     by_layout: dict[str, dict[str, Source]] = defaultdict(dict)
     for source in discover(data_dir):
         version = "" if source.format != "vqa" else "_v2" if source.file.name.startswith("v2_") else "_v1"
         by_layout[source.format + version][source.split] = source
-    if not any(by_layout[layout] for layout in layouts):
+    if required and not any(by_layout[layout] for layout in layouts):
         raise InputError(f"{data_dir} has no {' or '.join(LAYOUTS[layout] for layout in layouts)}")
-    return next(by_layout[layout] for layout in layouts if by_layout[layout])
+    return next((by_layout[layout] for layout in layouts if by_layout[layout]), {})
 
 
 def require_split(files: Mapping[str, Source], split: str) -> Source:
     if split not in files:
-        folder = next(iter(files.values())).file.parent
-        raise InputError(f"{folder} has no questions for the split {split!r}, only for {', '.join(files)}")
+        others = ", ".join(f"{name} ({source.file})" for name, source in files.items())
+        raise InputError(f"there are no questions for the split {split!r}; the data has {others or 'no other split'}")
     return files[split]
 
 

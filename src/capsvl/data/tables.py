@@ -5,6 +5,8 @@ CSV, JSON Lines, JSON or Parquet, read as a stream. Every cell of a CSV file sta
 
 import csv
 import json
+import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -65,13 +67,17 @@ def _csv_records(path: Path) -> Iterator[tuple[str, Any]]:
         islice(text_lines(path), skipped, None), delimiter=separator, skipinitialspace=True, strict=True
     )
     while True:
-        where = f"{path}, line {skipped + reader.line_num + 1}"
+        line = reader.line_num + 1
+        where = f"{path}, line {skipped + line}"
         try:
             cells = next(reader)
         except StopIteration:
             return
-        except csv.Error as error:  # where the next row begins is now unknown
-            raise InputError(f"{where}: {error}; check its quotation marks") from error
+        except csv.Error as error:
+            if reader.line_num > line:  # it swallowed other lines, so where the rows begin is unknown
+                raise InputError(f"{where}: {error}; check its quotation marks") from error
+            yield where, InputError(f"{error}; check its quotation marks")
+            continue
         if any(cell.strip() for cell in cells[len(names) :]):
             yield where, InputError(f"it has more cells than the header; put text that holds {separator!r} in quotes")
         elif any(cell.strip() for cell in cells) and [_column(cell) for cell in cells] != names:
@@ -79,6 +85,9 @@ def _csv_records(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _json_line_records(path: Path) -> Iterator[tuple[str, Any]]:
+    if json_starts_with_list(path):
+        yield from json_items(path)
+        return
     for number, line in enumerate(text_lines(path), start=1):
         if line.strip():
             try:
@@ -142,8 +151,17 @@ class Table:
             )
             return self._photos(text_of(row.cells["imageid"], "imageId")), question
         name = stored_photo(image) if isinstance(image, Mapping) else text_of(image, "image")
-        path = self.path.parent / Path(name).expanduser()
-        return str(path if path.exists() else self.path.parent / name.replace("\\", "/")), question
+        path = os.path.join(self.path.parent, os.path.expanduser(name))
+        return path if os.path.exists(path) else os.path.join(self.path.parent, name.replace("\\", "/")), question
+
+
+def _answer(value: Any) -> str:
+    """In lower case, so that "Yes" and "yes" are one answer. JSON and Parquet may hold other types than text."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and math.isfinite(value):
+        return str(value).removesuffix(".0")
+    return " ".join(text_of(value, "answer").lower().split())
 
 
 def _labelled(source: Source) -> Iterator[tuple[TableRow, Row]]:
@@ -151,12 +169,9 @@ def _labelled(source: Source) -> Iterator[tuple[TableRow, Row]]:
     for entry in table:
         with naming(entry.where):
             file, question = table.photo_and_question(entry)
-            answer = entry.cells.get("answer")
-            answer = {True: "yes", False: "no"}[answer] if isinstance(answer, bool) else text_of(answer, "answer")
-            # "Yes" and "yes" are one answer, to learn and to score.
-            row = make_row(entry.id, file, question, {" ".join(answer.lower().split()): 1.0}, str)
+            row = make_row(entry.id, file, question, {_answer(entry.cells.get("answer")): 1.0}, str)
             if file not in identities:
-                identities[file] = identify(None, file)
+                identities[file] = identify(file, file)
         row["photo"], row["image"] = identities[file], str(Path(file).resolve())
         yield entry, row
 

@@ -37,6 +37,11 @@ def _as_text(value: Any) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(str(value).split()))
 
 
+def _read_if_there(path: Path) -> dict[str, Any]:
+    with naming(str(path)):
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
 def _portable_files(checkpoint: Path, backbone: str | None) -> dict[str, dict[str, Any]]:
     files = {}
     for name in JSON_FILES:
@@ -66,11 +71,7 @@ def model_card(
     """Fill the template with the run's own `results.json`. The starter has a card of its own."""
     if checkpoint.resolve() == Path(STARTER_CHECKPOINT):
         return (cards / "starter.md").read_text(encoding="utf-8")
-    with naming(str(checkpoint / "results.json")):
-        results = (
-            json.loads((checkpoint / "results.json").read_bytes()) if (checkpoint / "results.json").exists() else {}
-        )
-        results = {name: float(value) for name, value in results.items() if value is not None}
+    results = {name: value for name, value in _read_if_there(checkpoint / "results.json").items() if value is not None}
     config, backbone = files["config.json"], files["processor_config.json"]["image_processor"]["backbone"]
     labels = (
         {"accuracy": "accuracy"}
@@ -93,7 +94,7 @@ def model_card(
     )
     baselines = {name: "prior_accuracy" if name == "accuracy" else f"centre_{name}" for name in shown}
     rows = [(labels[n], cell(n, results[n]), cell(n, results.get(baselines[n]))) for n in shown]
-    settings = json.loads((checkpoint / "run.json").read_bytes()) if (checkpoint / "run.json").exists() else {}
+    settings, scoring = (_read_if_there(checkpoint / name) for name in ("run.json", "scores.json"))
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(cards), keep_trailing_newline=True)
     environment.filters["text"] = _as_text
     return environment.get_template("template.md").render(
@@ -103,8 +104,9 @@ def model_card(
         backbone=backbone,
         dataset=dataset,
         rows=rows,
-        protocol=settings.get("protocol", "strict"),
-        objects=settings.get("objects", "all"),
+        protocol=scoring.get("protocol", "strict"),
+        objects=scoring.get("objects", "all"),
+        leaked=settings.get("keep_evaluation_photos"),
     )
 
 

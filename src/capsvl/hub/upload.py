@@ -23,8 +23,9 @@ def upload(folder: Path, repo_id: str, repo_type: str, public: bool) -> str:
     except HfHubHTTPError as error:
         if error.response.status_code != HTTPStatus.CONFLICT:
             raise
-        if not public and not api.repo_info(repo_id, repo_type=repo_type).private:
-            raise InputError(f"{repo_id} exists and is public; pass --public to upload to it") from error
+        if api.repo_info(repo_id, repo_type=repo_type).private == public:
+            state, fix = ("private", "leave out") if public else ("public", "pass")
+            raise InputError(f"{repo_id} exists and is {state}; {fix} --public to upload to it") from error
     operations = [CommitOperationAdd(name, path) for name, path in files_in(folder).items()]
     api.create_commit(repo_id, operations, commit_message="Upload with capsvl", repo_type=repo_type)
     return f"{api.endpoint}/{'spaces/' if repo_type == 'space' else ''}{repo_id}"

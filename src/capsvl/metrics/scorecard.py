@@ -11,7 +11,7 @@ from .gqa import accuracy_by, gqa_grounding, score_gqa
 from .grounding import GroundingScorer
 from .maps import as_heads
 from .reference import Reference
-from .vqa import vqa_accuracy
+from .vqa import normalize_answer, vqa_accuracy
 
 EXAMPLES = 6
 
@@ -59,10 +59,15 @@ def score_answers(answers: Mapping[str, str], references: Mapping[str, Reference
     credits = ((r, credit_for(answers[i], r)) for i, r in references.items() if r.balanced and i in answers)
     scored = [(reference, credit) for reference, credit in credits if credit is not None]
     values = [credit for _, credit in scored]
+    only_form = [
+        not credit and r.answer is not None and normalize_answer(answers[r.id]) == normalize_answer(r.answer)
+        for r, credit in scored
+    ]
     is_gqa = any(reference.structural for reference, _ in scored)
     return (score_gqa(references, answers) if is_gqa else {}) | {
         "accuracy": bootstrap.mean(values),
         "accuracy_interval": bootstrap.mean_interval(values, [r.photo or r.id for r, _ in scored], seed),
+        "wrong_only_in_form": bootstrap.mean(only_form),
         "by_answer_type": accuracy_by(scored, lambda r: r.answer_type),
         "questions_scored": len(scored),
     }

@@ -14,6 +14,7 @@ import yaml
 from transformers import HfArgumentParser, TrainingArguments
 
 from .. import STARTER_CHECKPOINT
+from ..configuration_capsvl import CapsVLConfig
 from ..errors import InputError, naming
 from ..hardware import best_device, keep_freed_memory, native_dtype
 from ..metrics.grounding import PROTOCOLS
@@ -42,8 +43,15 @@ TABLE_DEFAULTS = {
 }
 STRUCTURED = ("config", "sources", "validation", "held_out")
 # A run can resume after these change, since they do not affect its weights.
-INCIDENTAL = ("output_dir", "overwrite_output_dir", "recipe", "threads", "cache_dir", "local_rank", "run_name")
-INCIDENTAL_PREFIXES = ("log", "dataloader_", "report_to", "disable_tqdm", "save_", "resume_", "faithfulness")
+INCIDENTAL = (
+    *("output_dir", "overwrite_", "recipe", "threads", "cache_dir", "local_rank", "run_name", "log", "dataloader_"),
+    *("report_to", "disable_tqdm", "save_", "resume_", "hub_", "per_device_eval_"),
+    *("faithfulness", "readout", "protocol", "objects"),
+)
+UNSUPPORTED = {
+    "label_smoothing_factor": "Trainer would replace the model's loss, which also trains its maps",
+    "push_to_hub": "it would upload the whole output folder; use hub_upload.py",
+}
 
 
 def option(default: Any, help: str, **more: Any) -> Any:
@@ -65,7 +73,9 @@ class RunArguments:
     )
 
     model_name_or_path: str | None = option(None, "a checkpoint to start from")
-    preset: str = option("small", "the size of a new model, and its learning rate and batch", choices=list(PRESETS))
+    preset: str = option(
+        "small", "a new model's size, learning rate and batch; a checkpoint takes the nearest's", choices=list(PRESETS)
+    )
     config: str | None = option(None, "CapsVLConfig fields, as YAML: '{num_capsules: 32}'")
     backbone: str | None = option(None, "a new model's frozen backbone, or a local copy of a checkpoint's")
     image_size: int | None = option(None, "the side that photos are resized to (default: the preset's or checkpoint's)")
@@ -167,6 +177,14 @@ def structured(text: str | None, name: str, kind: type) -> Any:
     return value
 
 
+def _preset_for(checkpoint: str | None, preset: str, flags: Sequence[str]) -> str:
+    """A learning rate that suits a small model would wreck a large one."""
+    if checkpoint is None or any(flag.startswith("--preset") for flag in flags):
+        return preset
+    width = CapsVLConfig.from_pretrained(checkpoint).hidden_size
+    return min(PRESETS, key=lambda name: abs(CapsVLConfig(**PRESETS[name]["config"]).hidden_size - width))
+
+
 def parse_arguments(kind: type[Run], argv: Sequence[str]) -> tuple[Run, TrainingArguments, dict[str, Any]]:
     """Return the run's options, Trainer's, and the settings that identify the run."""
     parser = HfArgumentParser((kind, TrainingArguments), allow_abbrev=False)
@@ -176,12 +194,17 @@ def parse_arguments(kind: type[Run], argv: Sequence[str]) -> tuple[Run, Training
     flags = [*_as_flags(recipe), *argv, "--config", json.dumps(config)]
 
     given, device = parser.parse_args(flags), best_device()
+    for name, reason in UNSUPPORTED.items():
+        if getattr(given, name):
+            raise InputError(f"--{name} is not supported: {reason}")
     on_cpu = given.use_cpu or device.type == "cpu"
     fine_tunes_on_table = getattr(given, "train_file", None) or getattr(given, "validation_file", None)
     fine_tunes_on_table = fine_tunes_on_table and not given.from_scratch
     precision_is_set = given.fp16 or os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
     parser.set_defaults(
-        **TRAINER_DEFAULTS | PRESETS[given.preset]["options"] | (TABLE_DEFAULTS if fine_tunes_on_table else {}),
+        **TRAINER_DEFAULTS
+        | PRESETS[_preset_for(given.model_name_or_path, given.preset, flags)]["options"]
+        | (TABLE_DEFAULTS if fine_tunes_on_table else {}),
         use_cpu=on_cpu,
         dataloader_pin_memory=not on_cpu,
         bf16=not precision_is_set and native_dtype(torch.device("cpu") if on_cpu else device) == torch.bfloat16,
@@ -195,11 +218,9 @@ def parse_arguments(kind: type[Run], argv: Sequence[str]) -> tuple[Run, Training
             raise InputError(f"--{name} must be at least 1")
 
     settings = {
-        name: value
-        for name, value in vars(parser.parse_args(flags)).items()
-        if name not in INCIDENTAL and not name.startswith(INCIDENTAL_PREFIXES)
+        name: value for name, value in vars(parser.parse_args(flags)).items() if not name.startswith(INCIDENTAL)
     }
-    args.output_dir = given.output_dir  # Trainer has filled in its own default, and we choose ours later
+    args.output_dir, args.do_eval = given.output_dir, given.do_eval  # Trainer has filled in guesses of its own
     _set_up_process(run, args)
     return run, args, json.loads(json.dumps(settings | {"processes": args.world_size}, default=str))
 
@@ -209,6 +230,9 @@ def _set_up_process(run: RunArguments, args: TrainingArguments) -> None:
     transformers.utils.logging.disable_progress_bar()
     if not args.should_log:
         datasets.disable_progress_bars()
+    if args.n_gpu > 1:  # DataParallel would split photos and questions apart
+        print("One process uses one GPU. For all of them, start this with `accelerate launch --multi_gpu`.")
+        args._n_gpu = 1
     if run.cache_dir:
         os.environ["CAPSVL_CACHE"] = str(run.cache_dir)
     # Unless it is told otherwise, `accelerate launch` leaves even a lone CPU process with one thread.

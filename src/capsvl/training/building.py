@@ -19,7 +19,7 @@ from .arguments import RunArguments, structured
 from .corpus import Corpus
 from .presets import PRESETS
 from .pretrained_layers import start_text_from_bert, start_visual_from_vit
-from .word_vectors import load_token_vectors, set_answer_vectors
+from .word_vectors import load_token_vectors
 
 ADJUSTABLE = ("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type")
 
@@ -92,35 +92,16 @@ def build_model(
             raise InputError(f"{run.model_name_or_path} learned from the features of {config.feature_source}")
         model = kind.from_pretrained(run.model_name_or_path, config=config, dtype=torch.float32)
         if answers is not None:
-            set_answers(model, answers, processor.tokenizer)
+            model.set_answers(answers, processor.tokenizer)
         return model
     config.update({"visual_feature_size": channels, "grid_size": grid, "vocab_size": len(processor.tokenizer)})
-    config.update({"feature_source": processor.image_processor.backbone, **_label_fields(answers or [])})
+    config.update({"feature_source": processor.image_processor.backbone})
     model = kind(config)
     if config.grounding == "evidence":
         load_token_vectors(model, processor.tokenizer, run.word_vectors)
-        set_answer_vectors(model, processor.tokenizer)
+    model.set_answers(answers, processor.tokenizer)
     if run.text_init:
         start_text_from_bert(model.capsvl, run.text_init)
     if run.visual_init:
         start_visual_from_vit(model.capsvl, run.visual_init)
     return model
-
-
-def _label_fields(answers: Sequence[str]) -> dict[str, Any]:
-    return {"id2label": dict(enumerate(answers)), "label2id": {answer: i for i, answer in enumerate(answers)}}
-
-
-@torch.no_grad()
-def set_answers(model: Any, answers: Sequence[str], tokenizer: Any) -> None:
-    """Give a model a new vocabulary. An answer that it already knows keeps its weights, wherever it now stands."""
-    old, known = model.answer_head[-1], {answer: index for index, answer in model.config.id2label.items()}
-    new = torch.nn.Linear(old.in_features, len(answers), device=old.weight.device)
-    model._init_weights(new)
-    kept = [index for index, answer in enumerate(answers) if answer in known]
-    rows = [known[answers[index]] for index in kept]
-    new.weight[kept], new.bias[kept] = old.weight[rows], old.bias[rows]
-    model.answer_head[-1] = new
-    model.config.update(_label_fields(answers))
-    if model.config.grounding == "evidence":
-        set_answer_vectors(model, tokenizer)

@@ -58,10 +58,12 @@ class Corpus:
     def is_on(self, photos: Collection[str]) -> np.ndarray:
         return np.array([name in photos for name in self.photos])[self.photo_of[self.rows]]
 
-    def split_by_photo(self, rows_wanted: float) -> tuple["Corpus", "Corpus"]:
+    def split_by_photo(self, rows_wanted: float, last_resort: Collection[str] = ()) -> tuple["Corpus", "Corpus"]:
         """Set whole photos apart until they hold about this many rows. The choice ignores the seed and row order."""
         counts = np.bincount(self.photo_of[self.rows], minlength=len(self.photos))
-        order = sorted(np.flatnonzero(counts), key=lambda photo: zlib.crc32(self.photos[photo].encode()))
+        order = sorted(
+            np.flatnonzero(counts), key=lambda p: (self.photos[p] in last_resort, zlib.crc32(self.photos[p].encode()))
+        )
         taken = int(np.searchsorted(counts[order].cumsum(), rows_wanted)) + 1
         if taken >= len(order):
             raise InputError(
@@ -70,9 +72,12 @@ class Corpus:
         apart = np.isin(self.photo_of[self.rows], order[:taken])
         return self.where(~apart), self.where(apart)
 
+    def image_numbers(self) -> np.ndarray:
+        return np.unique(self.image_of[self.rows])
+
     def compact(self) -> "Corpus":
         """Forget the images that no selected row uses, so that their features are not computed."""
-        used = np.unique(self.image_of[self.rows])
+        used = self.image_numbers()
         new_number = np.full(len(self.images), -1, dtype=np.int32)
         new_number[used] = np.arange(len(used))
         return replace(self, images=[self.images[i] for i in used], image_of=new_number[self.image_of])

@@ -27,6 +27,7 @@ from .output_folder import RESULTS_FILE, OutputFolder
 from .photo_words import PhotoWords
 from .run_data import RunData
 from .splits import read_splits
+from .trained_photos import save_trained_photos
 from .trainer import CapsVLTrainer
 
 SUBMISSION_WRITERS = {"gqa": gqa.write_submission, "vqa": vqa.write_submission}
@@ -51,10 +52,16 @@ def finetune(
     processor, config = build_processor(run, args), build_config(run)
     if run.faithfulness and run.gqa_spatial_dir:
         raise InputError("--faithfulness paints on photos, so it cannot go with --gqa_spatial_dir")
+    if run.readout == "evidence" and config.grounding != "evidence":
+        raise InputError("this model has the paper's design, and no word evidence to read")
     data = RunData(run, processor)
     splits = read_splits(data, run, args, layouts)
     train = splits.corpora.get("train")
+    watches = args.eval_strategy != IntervalStrategy.NO or args.eval_on_start
+    watched = "set_aside" if run.set_aside else "eval" if watches else None
     if train is not None:
+        if watched and watched not in splits.corpora:
+            raise InputError("evaluating during training needs --do_eval or --set_aside")
         config.use_co_attention = True
         if config.problem_type != "single_label_classification":  # which takes soft scores as a distribution
             config.problem_type = "multi_label_classification" if _has_soft_scores(train) else None
@@ -75,19 +82,19 @@ def finetune(
     if train is not None:
         batches = {
             part: AnswerBatches(splits.corpora[part].questions(), features[part], processor, model.config, args.seed)
-            for part in ("train", "set_aside")
-            if part in features
+            for part in filter(None, ("train", watched))
         }
         if config.grounding == "evidence":  # which also learns from any captions among the sources
             batches["train"].words = PhotoWords(train, processor.tokenizer)
         if run.set_aside:
             _pick_best_epoch(args)
         CapsVLTrainer(
-            model, args, batches["train"], batches.get("set_aside"), run.questions_per_photo
+            model, args, batches["train"], batches.get(watched or ""), run.questions_per_photo
         ).train_or_resume()
     if state.is_main_process:
         model.save_pretrained(output.path)
         processor.save_pretrained(output.path)
+        save_trained_photos(output.path, run.model_name_or_path, train)
         if prior is not None:
             pq.write_table(prior, output.path / PRIOR_FILE)
 

@@ -18,6 +18,7 @@ RESULTS_FILE = "results.json"
 OUTPUTS = re.compile(
     r"checkpoint-\d+|stage1|config\.json|model\.safetensors|processor_config\.json|tokenizer(_config)?\.json"
     r"|(results|scores|log_history)\.json|.*predictions\.jsonl|.*_submission\.json|samples\.png|prior\.parquet"
+    r"|trained_photos\.json"
 )
 
 
@@ -67,7 +68,7 @@ class OutputFolder:
         state = PartialState()
         state.wait_for_everyone()
         if state.is_main_process:
-            for path in _outputs(self.path) if self.overwrite else []:
+            for path in _outputs(self.path) if _obstacle(self.path, self.settings) else []:  # only with `overwrite`
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
             write_json(self.path / SETTINGS_FILE, self.settings)
         state.wait_for_everyone()

@@ -18,7 +18,7 @@ def _with_evidence(
         "hidden_dropout_prob": dropout,
         "attention_probs_dropout_prob": dropout,
     }
-    return {"config": config, "backbone": "facebook/dinov2-small", "image_size": 224, "options": options}
+    return {"config": config, "backbone": "facebook/dinov2-small", "image_size": 280, "options": options}
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .corpus import Corpus
 from .output_folder import RESULTS_FILE, OutputFolder
 from .photo_words import PhotoWords
 from .run_data import RunData
+from .trained_photos import save_trained_photos
 from .trainer import CapsVLTrainer
 
 
@@ -75,6 +77,8 @@ def pretrain(run: PretrainingArguments, args: TrainingArguments, settings: Mappi
             model = build_model(CapsVLForPreTraining, run, config, processor, features[0], answers, args.seed + stage)
             stage_args = copy.copy(args)
             stage_args.output_dir = str(folder)
+            if run.stage == "both" and Path(args.resume_from_checkpoint or "").resolve().parent != folder.resolve():
+                stage_args.resume_from_checkpoint = None
             if args.eval_strategy == IntervalStrategy.NO:
                 stage_args.eval_strategy = IntervalStrategy.EPOCH
             if stage == 2:
@@ -95,6 +99,7 @@ def pretrain(run: PretrainingArguments, args: TrainingArguments, settings: Mappi
             if state.is_main_process:
                 model.save_pretrained(folder)
                 processor.save_pretrained(folder)
+                save_trained_photos(folder, run.model_name_or_path, corpora[0])
                 write_json(
                     folder / RESULTS_FILE, {name.removeprefix("eval_"): value for name, value in metrics.items()}
                 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow.compute as pc
 from accelerate import PartialState
 
@@ -10,7 +11,7 @@ from ..data.feature_cache import FeatureCache, Features
 from ..data.files import cache_root
 from ..data.gqa_spatial import SpatialFeatures, SpatialIndex
 from ..data.loading import load_sources
-from ..data.photo_ids import PhotoFolder
+from ..data.photo_ids import PhotoFolder, file_digest
 from ..data.scenes import generate_scenes
 from ..data.schema import Source
 from ..data.sources import source_from
@@ -65,6 +66,9 @@ class RunData:
                 f"into training; put Visual Genome's image_data.json in {self.folder}, or name it with --image_data"
             )
         leaked = train.is_on(held)
+        if evaluated and isinstance(self.locate, PhotoFolder):  # a copy under another name is the same photo too
+            copies = {file_digest(corpus.images[i]) for corpus in evaluated for i in corpus.image_numbers()}
+            leaked |= np.array([file_digest(path) in copies for path in train.images])[train.image_of[train.rows]]
         photos = len(train.where(leaked).photo_names())
         PartialState().print(f"Removed {leaked.sum():,} training rows on {photos:,} evaluation photos.")
         if leaked.all():

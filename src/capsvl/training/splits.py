@@ -14,6 +14,7 @@ from ..metrics import Reference
 from .arguments import FinetuningArguments, VqaArguments
 from .corpus import Corpus
 from .run_data import RunData
+from .trained_photos import trained_photos
 
 
 @dataclass
@@ -25,10 +26,20 @@ class Splits:
     references: dict[str, Reference] = field(default_factory=dict)
 
 
+def _references_of(corpus: Corpus, sources: Sequence[Source]) -> dict[str, Reference]:
+    """The references of some of the sources' rows."""
+    rows = [row for part in corpus.scan("id", "text") for row in part.to_pylist()]
+    texts = {row["id"]: row["text"] for row in rows}
+    if len(texts) < len(rows):
+        raise InputError("the training sources repeat ids, so a part of them cannot be scored; pass --do_train alone")
+    return {i: r for source in sources for i, r in read_references(source).items() if texts.get(i) == r.question}
+
+
 def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments, layouts: Sequence[str]) -> Splits:
     """Do the parts named by `--do_train`, `--do_eval` and `--do_predict`, or without those all that the data has."""
     files = {split: Source("table", path, split) for split, path in run.tables.items()}
-    files, splits = files or question_files(data.folder, layouts), Splits()
+    files, splits = files or question_files(data.folder, layouts, required=not run.sources), Splits()
+    seen = trained_photos(run.model_name_or_path)
     everything = not (args.do_train or args.do_eval or args.do_predict)
     has_train = run.sources or run.train_split in files or run.train_split != "train"
     train_sources = []
@@ -42,13 +53,13 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
     if args.do_predict or (everything and (run.predict_split or predict_split in files)):
         splits.sources["predict"] = require_split(files, predict_split)
     if args.do_eval or (everything and (train_sources or run.eval_split or "val" in files)):
-        if run.eval_split or "val" in files or len(train_sources) != 1:
+        if run.eval_split or "val" in files or not train_sources:
             splits.sources["eval"] = require_split(files, run.eval_split or "val")
         else:
             train = splits.corpora["train"]
-            splits.corpora["train"], splits.corpora["eval"] = train.split_by_photo(len(train) / 10)
-            ids = {i for part in splits.corpora["eval"].scan("id") for i in part["id"].to_pylist()}
-            splits.references = {i: r for i, r in read_references(train_sources[0]).items() if i in ids}
+            splits.corpora["train"], apart = train.split_by_photo(len(train) / 10, last_resort=seen)
+            splits.corpora["eval"] = apart.questions()
+            splits.references = _references_of(splits.corpora["eval"], train_sources)
             PartialState().print("There is no val split, so a tenth of the training photos stand in for it.")
     splits.corpora |= {part: data.corpus([source]) for part, source in splits.sources.items()}
     if not splits.corpora:
@@ -70,5 +81,7 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
         if run.set_aside:
             train, splits.corpora["set_aside"] = train.split_by_photo(run.set_aside)
         splits.corpora["train"] = train
+    if "eval" in splits.corpora and (repeated := seen & splits.corpora["eval"].photo_names()):
+        PartialState().print(f"The checkpoint has trained on {len(repeated):,} of the evaluation photos.")
     splits.corpora = {part: corpus.compact() for part, corpus in splits.corpora.items()}
     return splits

@@ -1,4 +1,4 @@
-"""Fill a word-evidence model's frozen tables: a vector for each token, and one for each answer."""
+"""Fill a word-evidence model's frozen table of token vectors."""
 
 from typing import Any
 
@@ -23,10 +23,3 @@ def load_token_vectors(model: Any, tokenizer: Any, name: str) -> None:
     reduced = table @ (axes * axes.sum(0).sign())  # an axis's sign is arbitrary, and differs between machines
     evidence.token_vectors.copy_((reduced / reduced.std()).half())  # so that storing them in half is exact
     evidence.continues_word[[index for token, index in vocabulary.items() if token.startswith("##")]] = True
-
-
-@torch.no_grad()
-def set_answer_vectors(model: Any, tokenizer: Any) -> None:
-    answers = [model.config.id2label[index] for index in range(model.config.num_labels)]
-    token_ids = tokenizer(answers, add_special_tokens=False, padding=True, return_tensors="pt").input_ids
-    model.answer_evidence.vectors = model.capsvl.evidence.last_word_vectors(token_ids.to(model.device))
