@@ -8,8 +8,8 @@ run() {  # script, recipe, output folder, more options
     [ -f "$3/results.json" ] || accelerate launch "$recipes/../../examples/$1" --recipe "$recipes/$2" \
         --data_dir "$data" --threads 1 --output_dir "$3" "${@:4}"
 }
-row() {  # name, configuration
-    run run_pretraining.py pretraining.yaml "$out/$1/pretrained" --config "$2"
+row() {  # name, configuration, more pretraining options
+    run run_pretraining.py pretraining.yaml "$out/$1/pretrained" --config "$2" "${@:3}"
     run run_gqa.py gqa.yaml "$out/$1/gqa" --config "$2" --model_name_or_path "$out/$1/pretrained"
 }
 
@@ -17,4 +17,5 @@ run run_gqa.py gqa.yaml "$out/no_pretraining/gqa"
 row full "{}"
 row no_capsules "{use_capsules: false}"
 row no_residual_capsules "{residual_capsules: false}"
-row capsules_32 "{num_capsules: 32}"
+# Routing costs four times as much, so this row pretrains for fewer epochs in the same time.
+row capsules_32 "{num_capsules: 32}" --num_train_epochs 2 --stage2_epochs 1

@@ -24,7 +24,7 @@ from .evidence_maps import (
     without_floor,
 )
 
-ANSWERS_SHOWN = 5
+ANSWERS_SHOWN = 12
 CONTEXT_SIZE = 64
 
 
@@ -218,10 +218,10 @@ class AnswerEvidence(nn.Module):
     @torch.no_grad()
     def shown_map(self, logits: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
         """`(Q, h, w)`: the likeliest answers' maps as far as they name things, and the question's for the rest."""
-        top, index = logits.float().topk(min(ANSWERS_SHOWN, logits.shape[1]))
+        top, index = (1.5 * logits.float()).topk(min(ANSWERS_SHOWN, logits.shape[1]))
         answers, photos = evidence.words(self.vectors[index]), reading.photos
-        weights = (2 * top).softmax(-1) * answers.thing_logits.sigmoid()
-        answer_map = (weights[..., None] * photos.maps(photos.scores(answers))).sum(1)
+        scores, weights = photos.scores(answers), top.softmax(-1) * answers.thing_logits.sigmoid()
+        answer_map = ((weights * presence(scores).sigmoid())[..., None] * photos.maps(scores)).sum(1)
         with torch.autocast(logits.device.type, enabled=False):
             shown = combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), photos.grid)
         return outline(shown, photos.grid)

@@ -17,6 +17,7 @@ LEVEL_FALL_WITH_AREA = 0.15
 KEPT_STRENGTH = 0.45
 NEARNESS = 0.5
 NEAR_SIGMA = 0.15
+WITHIN_PLACE = 1.2
 THUMBNAIL = 4
 COUNTED_DEPTHS = (1.0, 2.5, 4.0)
 SUMMARY_SIZE = 10 + 2 * len(COUNTED_DEPTHS) + THUMBNAIL**2
@@ -123,7 +124,17 @@ def outline(maps: Tensor, grid: torch.Size) -> Tensor:
 
 
 def combine(answer_map: Tensor, question_map: Tensor, answer_weight: Tensor, grid: torch.Size) -> Tensor:
-    """Of the places that the answer could be, prefer those near what the question names."""
-    near = to_peak(blur(question_map, grid, NEAR_SIGMA))
-    answer_map = to_peak(answer_map * (1 - NEARNESS + NEARNESS * near))
-    return to_peak(answer_weight * answer_map + (1 - answer_weight) * to_peak(question_map))
+    """Prefer the answer where it is near what the question names and, slightly, near the middle of the photo.
+
+    An answer that is far larger than that thing and surrounds it is its place ("Where is the dog? Beach"), so the
+    thing stays the brightest part.
+    """
+    question_map = to_peak(question_map)
+    rows, columns = ((_centres(n, answer_map) - 0.5).square() for n in grid)
+    answer_map = answer_map * (-(rows[:, None] + columns)).exp().flatten()
+    answer_map = to_peak(answer_map * (1 - NEARNESS + NEARNESS * to_peak(blur(question_map, grid, NEAR_SIGMA))))
+    answer_area, question_area = ((part > LEVEL).float().mean(-1, keepdim=True) for part in (answer_map, question_map))
+    around = (to_peak(blur(answer_map, grid, NEAR_SIGMA)) * reading_weights(question_map)).sum(-1, keepdim=True)
+    is_place = (answer_area > 3 * question_area) & (around > 0.5)
+    answer_map = to_peak(answer_map.maximum(WITHIN_PLACE * is_place * question_map))
+    return to_peak(answer_weight * answer_map + (1 - answer_weight) * question_map)

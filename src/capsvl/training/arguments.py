@@ -23,7 +23,7 @@ from ..readouts import READOUTS
 from .presets import PRESETS
 
 TRAINER_DEFAULTS = {
-    "num_train_epochs": 5.0,
+    "num_train_epochs": 3.0,
     "per_device_eval_batch_size": 128,
     "warmup_steps": 0.1,
     "weight_decay": 0.01,
