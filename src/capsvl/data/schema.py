@@ -53,7 +53,7 @@ def text_of(value: Any, name: str) -> str:
 def make_row(id: Any, photo: Any, text: Any, answers: Mapping[str, float] | None, locate: Locate) -> Row:
     """`answers` is `None` for a caption."""
     name = text_of(photo, "photo")
-    ranked = sorted((answers or {}).items(), key=lambda item: -item[1])
+    ranked = sorted(((a, s) for a, s in (answers or {}).items() if a.strip()), key=lambda item: -item[1])
     if not all(0 <= score <= 1 for _, score in ranked):
         raise InputError("an answer's score lies outside 0 to 1")
     return Row(
