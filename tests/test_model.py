@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -102,7 +103,10 @@ def test_save_and_reload_is_exact(tmp_path, kind, auto, variant):
     model.save_pretrained(tmp_path)
     reloaded = auto.from_pretrained(tmp_path)
     assert type(reloaded) is kind and (tmp_path / "model.safetensors").exists()
-    torch.testing.assert_close(dict(reloaded(**inputs())), dict(model(**inputs())), atol=0, rtol=0)
+    torch.testing.assert_close(reloaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+    # Loaded weights lie in the mapped file, and a CPU's products round by how their operands are aligned.
+    aligned = copy.deepcopy(reloaded)
+    torch.testing.assert_close(dict(aligned(**inputs())), dict(model(**inputs())), atol=0, rtol=0)
 
 
 @every_variant
