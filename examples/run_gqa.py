@@ -10,8 +10,9 @@ Every option of transformers' Trainer applies too. See docs/training.md.
 import sys
 
 from capsvl.errors import exit_on_bad_input
-from capsvl.training.arguments import FinetuningArguments, parse_arguments
+from capsvl.training.arguments import FinetuningArguments
 from capsvl.training.finetuning import finetune
+from capsvl.training.parsing import parse_arguments
 
 
 def main(argv: list[str]) -> None:

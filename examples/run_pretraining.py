@@ -10,7 +10,8 @@ Every option of transformers' Trainer applies too. See docs/training.md.
 import sys
 
 from capsvl.errors import exit_on_bad_input
-from capsvl.training.arguments import PretrainingArguments, parse_arguments
+from capsvl.training.arguments import PretrainingArguments
+from capsvl.training.parsing import parse_arguments
 from capsvl.training.pretraining import pretrain
 
 

@@ -110,6 +110,14 @@ def trained(tmp_path_factory, scenes, tiny_flags):
     return folder
 
 
+@pytest.fixture(scope="session")
+def captioned(tmp_path_factory, scenes, tiny_flags):
+    """The output folder of a short `run_captions.py`."""
+    folder, flags = tmp_path_factory.mktemp("captioned"), ["--max_steps", 20, "--oracle"]
+    run_example("run_captions", *tiny_flags, "--data_dir", scenes, "--output_dir", folder, *flags)
+    return folder
+
+
 def read_json(path):
     return json.loads(Path(path).read_text())
 

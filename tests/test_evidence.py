@@ -46,7 +46,7 @@ def test_capsules_and_their_selection_are_on_the_path_to_the_answer():
 def test_every_readout_covers_the_grid(readout):
     maps = read_out(make(grounding="evidence"), inputs(), readout)[1]
     assert maps.shape == (3, 3, 4) and maps.min() >= 0 and maps.any()
-    with pytest.raises(InputError, match="no word evidence"):
+    with pytest.raises(InputError, match="no readout 'evidence'"):
         read_out(make(), inputs(), "evidence")
 
 

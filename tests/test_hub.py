@@ -7,8 +7,9 @@ import fake_hub
 import pytest
 from conftest import load_script, read_json
 from huggingface_hub import ModelCard, constants
+from transformers import AutoModelForVisualQuestionAnswering
 
-from capsvl import CapsVLForQuestionAnswering, CapsVLProcessor
+from capsvl import CapsVLProcessor
 from capsvl.errors import InputError
 
 hub_upload = load_script("hub_upload.py")
@@ -45,6 +46,12 @@ def test_one_private_commit_with_nothing_private_in_it(hub, trained):
     assert r"my \<b\>scenes\</b\> \| x" in card.text
 
 
+def test_a_caption_models_card_shows_its_caption_and_no_oracle(hub, captioned):
+    publish(captioned)
+    card = hub.repos["me/model"]["files"]["README.md"].decode()
+    assert "output.caption_ids" in card and "Wu, Hu and Mooney" in card and "oracle" not in card
+
+
 def test_nothing_goes_up_by_mistake(hub, trained, capsys):
     publish(trained, "--dry_run")
     assert "model.safetensors" in capsys.readouterr().out
@@ -76,8 +83,9 @@ LOADERS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loader", LOADERS)
-def test_what_was_uploaded_loads_by_name(hub, trained, backbone, scenes, tmp_path, loader):
+@pytest.mark.parametrize(("loader", "run"), [*((name, "trained") for name in LOADERS), ("remote code", "captioned")])
+def test_what_was_uploaded_loads_by_name(hub, request, backbone, scenes, tmp_path, loader, run):
+    trained = request.getfixturevalue(run)
     publish(trained)
     hub.repos["me/backbone"] = {"private": False, "files": {p.name: p.read_bytes() for p in Path(backbone).iterdir()}}
     photo = str(scenes / "images/000000000001.jpg")
@@ -90,5 +98,5 @@ print(M.from_pretrained("me/model", **options)(**inputs, output_grounding=True).
         [sys.executable, "-c", code], env=environment, cwd=tmp_path, stdin=subprocess.DEVNULL
     )
     inputs = CapsVLProcessor.from_pretrained(trained)(images=photo, text="what?", return_tensors="pt")
-    expected = CapsVLForQuestionAnswering.from_pretrained(trained)(**inputs).logits.max().item()
+    expected = AutoModelForVisualQuestionAnswering.from_pretrained(trained)(**inputs).logits.max().item()
     assert float(printed) == pytest.approx(expected, abs=1e-3)

@@ -38,10 +38,11 @@ def assert_same_weights(first, second, atol):
     )
 
 
-@pytest.mark.parametrize("script", ["run_gqa.py", "run_pretraining.py"])
+@pytest.mark.parametrize("script", ["run_gqa.py", "run_pretraining.py", "run_captions.py"])
 def test_two_processes_give_one_processs_losses_and_metrics(script, scenes, tiny_flags, tmp_path):
     flags = [*tiny_flags, "--data_dir", scenes, "--use_cpu", "--bf16", "false", "--max_steps", 8, "--logging_steps", 1]
     flags += ["--per_device_eval_batch_size", 7, "--optim", "sgd", "--learning_rate", 0.02]
+    flags += ["--adamax", "false"] * (script == "run_captions.py")
     runs = {
         "one": (1, ["--per_device_train_batch_size", 48]),
         "two": (2, ["--per_device_train_batch_size", 12, "--gradient_accumulation_steps", 2]),
@@ -59,7 +60,7 @@ def test_two_processes_give_one_processs_losses_and_metrics(script, scenes, tiny
     assert_same_weights(tmp_path / "one", tmp_path / "two", atol=1e-3)
     one, two = (sorted(path.name for path in (tmp_path / f"{name}-cache").rglob("*.npy")) for name in runs)
     assert one == two and len(one) >= 30
-    if script == "run_gqa.py":
+    if script != "run_pretraining.py":
         ids = [line["id"] for line in read_lines(tmp_path / "two/predictions.jsonl")]
         assert ids == list(read_json(scenes / "val_balanced_questions.json"))
 
@@ -91,8 +92,9 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_weights(scenes, tiny_fla
     assert_same_weights(tmp_path / "whole", out, atol=0)
 
 
-def test_with_no_arguments_the_model_learns_the_scenes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["gqa", "captions"])
+def test_with_no_arguments_the_model_learns_the_scenes(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert start("run_gqa.py").wait(1200) == 0
-    results = read_json(tmp_path / "runs/gqa/results.json")
+    assert start(f"run_{name}.py").wait(1200) == 0
+    results = read_json(tmp_path / f"runs/{name}/results.json")
     assert results["accuracy"] >= results["prior_accuracy"] + 0.25

@@ -22,5 +22,6 @@ train() {  # phase, more options
         --data_dir "$data" --eval_split dev --output_dir "$out/$1" "${@:2}"
 }
 train first_phase "${@:5}"
+[ -f "$data/sides.json" ] || python "$here/side_questions.py" "${inputs[@]}" --model "$out/first_phase"
 train second_phase --model_name_or_path "$out/first_phase" "${@:5}"
 [ -d "$out/starter" ] || python "$here/pack.py" "$out/first_phase" "$out/second_phase" "$out/starter"

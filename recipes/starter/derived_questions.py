@@ -15,7 +15,7 @@ HERE = ["", "", " in the picture", " in this photo", " in the image", " in this 
 EXISTS = ["Is there {a}{here}?", "Are there any {s}{here}?", "Do you see {a}{here}?", "Are there {s}{here}?"]
 EITHER = ["Is there {a} or {b}{here}?", "Are there either {s} or {t}{here}?", "Do you see any {s} or {t}{here}?"]
 BOTH = ["Are there both {a} and {b}{here}?", "Do you see both {s} and {t}{here}?"]
-RELATIONS = ["near", "next to", "behind", "in front of", "to the left of", "to the right of", "on", "by"]
+RELATIONS = ["near", "next to", "behind", "in front of", "on", "by"]
 # A question that the teacher answered, and ways to turn the answer into the question: {x} was asked, {y} answered.
 INVERSES = {
     "What is the (.+) wearing": ["Who is wearing the {y}?", "Who wears a {y}?", "Who is wearing a {y}?"],

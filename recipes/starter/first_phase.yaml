@@ -8,8 +8,9 @@ sources:
   - {format: coco_captions, file: captions_train2014.json}
   - {format: vqa, file: v2_OpenEnded_mscoco_train2014_questions.json}
   - {format: lxmert, file: model_labelled.json}
+  - {format: lxmert, file: relations.json}
 num_answers: 1200
-num_train_epochs: 3
+num_train_epochs: 2
 weight_decay: 0.05
 learning_rate: 1.2e-3
 warmup_steps: 0.05

@@ -24,14 +24,19 @@ from capsvl.errors import exit_on_bad_input
 from capsvl.training.nouns import words_of
 
 LEADING = re.compile(r"^(on|in|at|inside|under|behind|above|next to|near|by) (top of |front of )?(?=\w)")
+LEADING_COLOUR = re.compile(rf"^({'|'.join(derive.COLOURS)}) ")
 NO_ANSWER = {"nothing", "no one", "nobody", "none", "unknown", "clothes", "it isn ' t", "not sure"}
 SURE, LIKELY = 0.3, 0.15
 
 
-def soft_label(item: dict[str, Any], vocabulary: set[str]) -> dict[str, float]:
-    """The teacher's answer without its preposition, and the one-word answers that it nearly gave."""
+def soft_label(item: dict[str, Any], vocabulary: set[str], nouns: set[str]) -> dict[str, float]:
+    """The teacher's answer without its preposition or a thing's colour, and the one-word answers it nearly gave."""
     (_, weight), *others = item["first_words"].items()
     parts = LEADING.sub("", item["answer"]).split(" and ")
+    is_thing = parts[-1].rsplit(" ", 1)[-1] in nouns and parts[-1] not in derive.COLOURS
+    if is_thing:  # then a first word such as "red" only began another answer
+        parts = [LEADING_COLOUR.sub("", part) for part in parts if part not in derive.COLOURS]
+        others = [(word, p) for word, p in others if word in nouns and word not in derive.COLOURS and len(word) > 1]
     parts = [part if part in vocabulary else part.rsplit(" ", 1)[-1] for part in parts]
     if weight < LIKELY or item["answer"] in NO_ANSWER or not vocabulary.issuperset(parts):
         return {}
@@ -57,7 +62,7 @@ class Writer:
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         photo, lexicon = record["image"], self.lexicon
-        labels = {item["question"]: soft_label(item, self.vocabulary) for item in record["answers"]}
+        labels = {item["question"]: soft_label(item, self.vocabulary, lexicon.nouns) for item in record["answers"]}
         labels = {question: label for question, label in labels.items() if label}
         best = {question: max(label, key=label.__getitem__) for question, label in labels.items()}
         things = [thing for thing in record["things"] if thing.split()[-1] in lexicon.nouns]
@@ -72,6 +77,7 @@ class Writer:
         )
         labels |= {question: {answer: 1.0} for question, answer in derived.items() if answer in self.vocabulary}
         labels = {q: label for q, label in labels.items() if not (q.startswith("Who") and VAGUE.issuperset(label))}
+        labels = {q: label for q, label in labels.items() if not self._turns_on_a_side(q)}
         return {
             "img_id": photo,
             "sentf": {"words": [", ".join(sorted(words))], "questions": list(labels)},
@@ -85,11 +91,17 @@ class Writer:
         pairs = [pair for caption in captions for pair in from_caption(caption, lexicon, self.vocabulary, rng)]
         pairs += self.real_pairs(lexicon.implied(lexicon.things(" ".join(record["sentf"]["words"] + captions))), 4, rng)
         pairs = [(question, answer) for question, answer in dict.fromkeys(pairs) if answer in self.vocabulary]
+        pairs = [(question, answer) for question, answer in pairs if not self._turns_on_a_side(question)]
         return {
             "img_id": photo,
             "sentf": {"questions": [question for question, _ in pairs]},
             "labelf": {"questions": [{answer: 1.0} for _, answer in pairs]},
         }
+
+    def _turns_on_a_side(self, question: str) -> bool:
+        """As "What is left of the dog?" does. The teacher cannot tell, so side_questions.py writes those."""
+        asked = re.match(r"(Wh.*?)\b(left|right) of\b", question)
+        return bool(asked) and set(self.lexicon.things(asked[1])) <= {*KINDS, "item", "piece", "name", "object"}
 
     def _derived(self, photo: str, things: list[str], answers: dict[str, str]) -> Iterator[derive.Pair]:
         rng, lexicon = random.Random(photo), self.lexicon

@@ -12,10 +12,12 @@ import wrapt
 
 if TYPE_CHECKING:
     from .configuration_capsvl import CapsVLConfig as CapsVLConfig
+    from .configuration_captions import CaptionVQAConfig as CaptionVQAConfig
     from .image_processing_capsvl import CapsVLImageProcessor as CapsVLImageProcessor
     from .modeling_capsvl import CapsVLForPreTraining as CapsVLForPreTraining
     from .modeling_capsvl import CapsVLForQuestionAnswering as CapsVLForQuestionAnswering
     from .modeling_capsvl import CapsVLModel as CapsVLModel
+    from .modeling_captions import CaptionVQAModel as CaptionVQAModel
     from .processing_capsvl import CapsVLProcessor as CapsVLProcessor
 
 __version__ = "0.1.0"
@@ -31,9 +33,12 @@ _MODULE_OF = {
     "CapsVLModel": "modeling_capsvl",
     "CapsVLForPreTraining": "modeling_capsvl",
     "CapsVLForQuestionAnswering": "modeling_capsvl",
+    "CaptionVQAConfig": "configuration_captions",
+    "CaptionVQAModel": "modeling_captions",
     "CapsVLImageProcessor": "image_processing_capsvl",
     "CapsVLProcessor": "processing_capsvl",
 }
+_PARTS = ("base", "layers", "outputs")  # the other modules that the models need, and that import transformers
 __all__ = ["METRIC_PATH", "STARTER_CHECKPOINT"]
 __all__ += list(_MODULE_OF)
 
@@ -49,7 +54,7 @@ def __getattr__(name: str) -> Any:
 def _register(_: object) -> None:
     """Load the modules that register themselves with the Auto classes, once a program uses transformers."""
     modules = [f"{__name__}.{module}" for module in _MODULE_OF.values()]
-    if not any(module in sys.modules for module in [*modules, f"{__name__}.layers", f"{__name__}.outputs"]):
+    if not any(module in sys.modules for module in [*modules, *(f"{__name__}.{part}" for part in _PARTS)]):
         for module in modules:
             importlib.import_module(module)
 

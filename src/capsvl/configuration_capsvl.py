@@ -62,6 +62,10 @@ class CapsVLConfig(PreTrainedConfig):
     residual_capsules: bool = True
     visual_norm_first: bool = False
 
+    @property
+    def readouts(self) -> tuple[str, ...]:
+        return ("evidence",) * (self.grounding == "evidence") + ("attention", "heads", "gradcam")
+
     def validate_sizes(self) -> None:
         for name in ("num_hidden_layers", "num_attention_heads", "num_capsules", "pose_size", "routing_iterations"):
             if getattr(self, name) < 1:

@@ -24,6 +24,9 @@ LAUNCH_OPTIONS: dict[str, Any] = {
 
 
 def build_page(predictor: Predictor) -> gr.Blocks:
+    predictor.wants_word_maps = True
+    writes_captions = getattr(predictor.model.config, "captions", "none") != "none"
+
     def answer(path: str | None, question: str, last: dict[str, Any]) -> tuple[Any, ...]:
         """`last` is this visitor's latest photo, so further questions skip the backbone."""
         try:
@@ -42,7 +45,8 @@ def build_page(predictor: Predictor) -> gr.Blocks:
         for x1, y1, x2, y2 in detect_boxes(prediction.map, *picture.size):
             ImageDraw.Draw(picture).rectangle((x1, y1, x2 - 1, y2 - 1), outline=FOUND, width=3)
         words = [(overlay(last["photo"], grid, 320), word) for word, grid in predictor.words(prediction)]
-        return predictor.top_answers(prediction, 5), picture, words, last
+        caption = [(f"{word} ", weight) for word, weight in prediction.caption_words]
+        return predictor.top_answers(prediction, 5), picture, words, caption, last
 
     # Uploads are deleted when the server stops, and after an hour.
     with gr.Blocks(title="capsvl", analytics_enabled=False, delete_cache=(600, 3600)) as page:
@@ -59,10 +63,19 @@ def build_page(predictor: Predictor) -> gr.Blocks:
                 evidence = gr.Image(
                     label="Evidence", interactive=False, height=360, elem_id="evidence", buttons=["download"]
                 )
+                caption = gr.HighlightedText(
+                    label="Caption (darker words count more)", elem_id="caption", visible=writes_captions
+                )
                 answers = gr.Label(label="Answers", elem_id="answers")
         words = gr.Gallery(
-            label="Each word's map", columns=6, height="auto", object_fit="contain", elem_id="words", buttons=[]
+            label="Each word's map",
+            columns=6,
+            height="auto",
+            object_fit="contain",
+            elem_id="words",
+            buttons=[],
+            visible="evidence" in predictor.model.config.readouts,
         )
         last = gr.State({})
-        question.submit(answer, [photo, question, last], [answers, evidence, words, last])
+        question.submit(answer, [photo, question, last], [answers, evidence, words, caption, last])
     return page

@@ -14,8 +14,6 @@ from .evidence_maps import (
     SPREAD_STEPS,
     SUMMARY_SIZE,
     affinity,
-    coarse_presence,
-    combine,
     heat,
     outline,
     presence,
@@ -24,7 +22,6 @@ from .evidence_maps import (
     without_floor,
 )
 
-ANSWERS_SHOWN = 12
 CONTEXT_SIZE = 64
 
 
@@ -60,15 +57,23 @@ class Reading(NamedTuple):
     """Everything that the answer head needs to add the answers' own evidence."""
 
     vectors: Tensor  # (Q, T, word vector)
+    mask: Tensor  # (Q, T), 0 for padding
     words: Words
     photos: "Photos"
     regions: Regions
     tokens: Tensor  # (Q, R), the first token of each region's word
     focus: Tensor  # (Q, R), summing to 1
+    question: Tensor  # (Q, d), the text encoder's [CLS]
+    region_words: Tensor  # (Q, R, d), its state at each region's word
 
     def focused(self, values: Tensor) -> Tensor:
         """The mean over the regions of `(Q, R, x)`, by their weights."""
         return (self.focus[..., None] * values).sum(1)
+
+    @torch.no_grad()
+    def word_maps(self) -> Tensor:
+        """`(Q, T, h, w)`"""
+        return outline(self.photos.maps(self.photos.scores(self.words)), self.photos.grid) * self.mask[..., None, None]
 
 
 class Photos:
@@ -77,11 +82,16 @@ class Photos:
     def __init__(self, cells: Tensor, keys: Tensor, context: Tensor, grid: torch.Size, image_index: Tensor) -> None:
         self.cells, self.keys, self.context, self.grid, self.index = cells, keys, context, grid, image_index
         self.affinity = affinity(cells)
-        self.slot = (image_index[:, None] == image_index).tril(-1).sum(1)
-        self.slots = int(self.slot.max()) + 1
+        # Grouping needs a count in Python, which would stall a GPU and break a compiled graph. There, copies are cheap.
+        self.is_grouped = cells.is_cpu and not torch.compiler.is_compiling()
+        if self.is_grouped:
+            self.slot = (image_index[:, None] == image_index).tril(-1).sum(1)
+            self.slots = int(self.slot.max()) + 1
 
     def multiply(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each question's `(rows, i)` times its photo's `(i, j)`, as one product for each photo."""
+        if not self.is_grouped:
+            return (rows.to(matrices.dtype) @ matrices[self.index]).float()
         grouped = rows.new_zeros(len(matrices), self.slots, *rows.shape[1:], dtype=matrices.dtype)
         grouped[self.index, self.slot] = rows.to(matrices.dtype)
         return (grouped.flatten(1, 2) @ matrices).unflatten(1, grouped.shape[1:3])[self.index, self.slot].float()
@@ -185,43 +195,3 @@ class Focus(nn.Module):
         logits = prior + 2 * self.weigh(text)[..., 0].float().tanh()
         top, tokens = logits.masked_fill(~(starts_word & mask.bool()), -1e4).topk(min(self.count, logits.shape[1]))
         return tokens, top.log_softmax(-1)
-
-
-class AnswerEvidence(nn.Module):
-    """Each candidate answer is a word too. Its own evidence adds to its logit, and is its map if it names a thing."""
-
-    def __init__(self, config: CapsVLConfig) -> None:
-        super().__init__()
-        self.vectors: Tensor = nn.Buffer(torch.empty(config.num_labels, config.word_vector_size))
-        self.gains = nn.Linear(config.hidden_size, 4)
-        self.meaning = nn.Linear(config.hidden_size, config.word_vector_size)
-
-    def forward(self, pooled: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
-        """`(Q, A)`: an answer's meaning, and how far it is in the photo, in the focused region and in the question."""
-        size, photos = self.vectors.shape[1], reading.photos
-        with torch.no_grad():
-            answers = evidence.words(self.vectors)
-            anywhere = coarse_presence(answers.queries, photos.keys, photos.grid) + answers.biases
-            anywhere = (anywhere + photos.context @ answers.context_queries.T)[photos.index]
-            keys = evidence.keys(reading.regions.features.to(self.vectors.dtype))
-            is_mentioned = (reading.vectors @ self.vectors.T).amax(1) > 0.9 * size
-        in_region = (reading.focused(keys).to(keys.dtype) @ answers.queries.T).float() + answers.biases
-        gains = self.gains(pooled).float()[:, :, None]
-        return (
-            (self.meaning(pooled) @ self.vectors.T).float() * size**-0.5
-            + (0.2 + 0.3 * gains[:, 0]) * anywhere
-            + (0.1 + 0.3 * gains[:, 1]) * in_region
-            + 0.3 * gains[:, 2] * nn.functional.logsigmoid(anywhere)
-            + 3 * gains[:, 3] * is_mentioned
-        )
-
-    @torch.no_grad()
-    def shown_map(self, logits: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
-        """`(Q, h, w)`: the likeliest answers' maps as far as they name things, and the question's for the rest."""
-        top, index = (1.5 * logits.float()).topk(min(ANSWERS_SHOWN, logits.shape[1]))
-        answers, photos = evidence.words(self.vectors[index]), reading.photos
-        scores, weights = photos.scores(answers), top.softmax(-1) * answers.thing_logits.sigmoid()
-        answer_map = ((weights * presence(scores).sigmoid())[..., None] * photos.maps(scores)).sum(1)
-        with torch.autocast(logits.device.type, enabled=False):
-            shown = combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), photos.grid)
-        return outline(shown, photos.grid)

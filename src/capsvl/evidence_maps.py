@@ -32,10 +32,9 @@ def presence(scores: Tensor) -> Tensor:
     return scores.topk(math.ceil(scores.shape[-1] / 10), sorted=False).values.float().mean(-1)
 
 
-def coarse_presence(queries: Tensor, keys: Tensor, grid: torch.Size) -> Tensor:
-    """A cheap `presence` for many words, `(photos, words)`: the best score among blocks of 3 x 3 cells."""
-    merged = nn.functional.avg_pool2d(keys.mT.unflatten(-1, grid), 3, 2, 1, count_include_pad=False)
-    return (merged.flatten(2).mT @ queries.T).amax(1).float()
+def coarse(values: Tensor, grid: torch.Size) -> Tensor:
+    """Means over blocks of 3 x 3 cells, two cells apart: a cheaper grid, for scoring every answer."""
+    return nn.functional.avg_pool2d(values.unflatten(-1, grid), 3, 2, 1, count_include_pad=False).flatten(2)
 
 
 def affinity(cells: Tensor) -> Tensor:
@@ -53,18 +52,23 @@ def without_floor(maps: Tensor) -> Tensor:
     return to_peak(maps - maps.amin(-1, keepdim=True) + 1e-6)
 
 
+def cover(maps: Tensor) -> Tensor:
+    """The chance that a cell is on the word's object. Flat across the object, so that words can add up on it."""
+    return ((maps - LEVEL) * 10).sigmoid() * (0.8 + 0.2 * maps)
+
+
 def reading_weights(maps: Tensor) -> Tensor:
     sharp = maps.clamp(min=1e-3).square().square()
     return sharp / sharp.sum(-1, keepdim=True)
 
 
-def _centres(cells: int, like: Tensor) -> Tensor:
+def cell_centres(cells: int, like: Tensor) -> Tensor:
     return (torch.arange(cells, device=like.device) + 0.5) / cells
 
 
 def blur(maps: Tensor, grid: torch.Size, sigma: float) -> Tensor:
     rows, columns = (
-        ((_centres(n, maps)[:, None] - _centres(n, maps)).square() / (-2 * sigma**2)).softmax(1) for n in grid
+        ((cell_centres(n, maps)[:, None] - cell_centres(n, maps)).square() / (-2 * sigma**2)).softmax(1) for n in grid
     )
     return (rows @ maps.unflatten(-1, grid) @ columns.T).flatten(-2)
 
@@ -78,7 +82,7 @@ def _widen(maps: Tensor, grid: torch.Size) -> Tensor:
 
 def summarise(scores: Tensor, maps: Tensor, weights: Tensor, grid: torch.Size) -> Tensor:
     """How strong a word's evidence is, where it lies, how far it spreads and how many peaks it has."""
-    y, x = (axis.flatten() * 4 - 2 for axis in torch.meshgrid([_centres(n, maps) for n in grid], indexing="ij"))
+    y, x = (axis.flatten() * 4 - 2 for axis in torch.meshgrid([cell_centres(n, maps) for n in grid], indexing="ij"))
     mean_x, mean_y, square_x, square_y = (weights @ torch.stack([x, y, x * x, y * y], dim=1)).unbind(-1)
     spreads = [(square - mean**2).clamp(min=0).sqrt() * 3 for square, mean in ((square_x, mean_x), (square_y, mean_y))]
     best, smooth = scores.amax(-1), blur(scores, grid, BLUR)
@@ -130,7 +134,7 @@ def combine(answer_map: Tensor, question_map: Tensor, answer_weight: Tensor, gri
     thing stays the brightest part.
     """
     question_map = to_peak(question_map)
-    rows, columns = ((_centres(n, answer_map) - 0.5).square() for n in grid)
+    rows, columns = ((cell_centres(n, answer_map) - 0.5).square() for n in grid)
     answer_map = answer_map * (-(rows[:, None] + columns)).exp().flatten()
     answer_map = to_peak(answer_map * (1 - NEARNESS + NEARNESS * to_peak(blur(question_map, grid, NEAR_SIGMA))))
     answer_area, question_area = ((part > LEVEL).float().mean(-1, keepdim=True) for part in (answer_map, question_map))

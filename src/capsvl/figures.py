@@ -29,6 +29,7 @@ class Panel:
     true_boxes: Sequence[Sequence[float]] = ()
     frame: tuple[int, int] | None = None
     """The size that `true_boxes` are measured in, if not the photo's own."""
+    caption: str | None = None
 
     @classmethod
     def scored(cls, photo: Any, prediction: Mapping[str, Any], reference: Reference, objects: str) -> "Panel":
@@ -36,7 +37,8 @@ class Panel:
         if answer and reference.answer not in (None, answer):
             answer += f"  (true: {reference.answer})"
         frame = (reference.width, reference.height) if reference.width and reference.height else None
-        return cls(photo, reference.question, answer, prediction["map"], reference.boxes_of(objects) or (), frame)
+        boxes, caption = reference.boxes_of(objects) or (), prediction.get("caption")
+        return cls(photo, reference.question, answer, prediction["map"], boxes, frame, caption and str(caption))
 
 
 def overlay(photo: Any, grid: Any, longest_side: int = LONGEST_SIDE) -> Image.Image:
@@ -58,7 +60,8 @@ def draw_panels(panels: Sequence[Panel], columns: int = 3) -> Figure:
     photos = [open_photo(panel.photo) for panel in panels]
     aspects = np.clip([photo.height / photo.width for photo in photos], 0.4, 1.0)
     heights = [3.7 * aspects[row * columns :][:columns].max() for row in range(rows)]
-    figure = Figure(figsize=(3.8 * columns, sum(heights) + 0.8 * rows), dpi=100, layout="constrained")
+    text_height = 1.2 if any(panel.caption for panel in panels) else 0.8
+    figure = Figure(figsize=(3.8 * columns, sum(heights) + text_height * rows), dpi=100, layout="constrained")
     places = figure.add_gridspec(rows, columns, height_ratios=heights)
     for index, (panel, photo) in enumerate(zip(panels, photos, strict=True)):
         axes = figure.add_subplot(places[index], xticks=[], yticks=[], frame_on=False)
@@ -73,6 +76,10 @@ def draw_panels(panels: Sequence[Panel], columns: int = 3) -> Figure:
         title = textwrap.fill(panel.question, 44, max_lines=3, placeholder=" …")
         axes.set_title(title, fontsize=11, parse_math=False, usetex=False)
         axes.set_xlabel(textwrap.fill(panel.answer, 36), fontsize=12, weight="bold", parse_math=False, usetex=False)
+        if panel.caption:
+            caption = textwrap.fill(panel.caption, 48, max_lines=3, placeholder=" …")
+            font: Any = {"ha": "center", "va": "top", "style": "italic", "parse_math": False, "usetex": False}
+            axes.annotate(caption, (0.5, 0), (0, -3), axes.xaxis.label, "offset points", **font)
     return figure
 
 

@@ -11,15 +11,16 @@ from transformers import (
     AutoModelForPreTraining,
     AutoModelForVisualQuestionAnswering,
     AutoTokenizer,
-    PreTrainedModel,
 )
 from transformers import initialization as init
 from transformers.utils import can_return_tuple
 
+from .answer_evidence import AnswerEvidence
+from .base import GridModel, soft_score_loss
 from .capsules import CapsuleEncoder
 from .configuration_capsvl import CapsVLConfig
 from .encoders import CoAttention, PhotoEncoder, TextEncoder, VisualEncoder
-from .evidence import AnswerEvidence, Focus, Reading, WordEvidence, Words, at_tokens, unit_cells
+from .evidence import Focus, Reading, WordEvidence, Words, at_tokens, unit_cells
 from .evidence_maps import outline
 from .layers import padding_bias
 from .outputs import CapsVLOutput
@@ -40,37 +41,27 @@ def prediction_head(config: CapsVLConfig, outputs: int) -> nn.Sequential:
     )
 
 
-def _map_fields(attention: Tensor | None, reading: Reading | None, mask: Tensor, grid: torch.Size) -> dict[str, Tensor]:
+def _map_fields(attention: Tensor | None, reading: Reading | None, grid: torch.Size) -> dict[str, Tensor]:
     if attention is None:
         raise ValueError("this model has no co-attention, and so no map: run stage 2 or fine-tune it first")
     heads = attention[:, :, 0, 1:].float()
     if reading is None:
         heads = heads.unflatten(-1, grid)
         return {"grounding": heads.mean(1), "head_grounding": heads, "cross_attention": attention}
-    regions, photos = reading.regions, reading.photos
-    with torch.no_grad():
-        word_maps = outline(photos.maps(photos.scores(reading.words)), grid) * mask[..., None, None]
+    regions = reading.regions
     return {
-        "grounding": outline(reading.focused(regions.maps).detach(), grid),
         "head_grounding": (heads @ regions.weights).float().unflatten(-1, grid),
         "cross_attention": attention,
-        "word_grounding": word_maps,
         "word_weights": torch.zeros_like(reading.words.biases).scatter(1, reading.tokens, reading.focus),
         "region_weights": regions.weights.unflatten(-1, grid),
     }
 
 
-class CapsVLPreTrainedModel(PreTrainedModel):
+class CapsVLPreTrainedModel(GridModel):
     config: CapsVLConfig
     base_model_prefix = "capsvl"
     supports_gradient_checkpointing = True
-    accepts_loss_kwargs = False  # or Trainer leaves the loss unscaled under gradient accumulation
     _supports_sdpa = True
-
-    @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        """As in transformers, but only from safetensors: a checkpoint is never unpickled."""
-        return super().from_pretrained(*args, **kwargs | {"use_safetensors": True})
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
@@ -144,7 +135,11 @@ class CapsVLModel(CapsVLPreTrainedModel):
             output_grounding, output_capsules: see `CapsVLOutput`.
         """
         inputs = (input_ids, visual_features, attention_mask, image_index)
-        return self.encode(*inputs, output_grounding, output_capsules, rows=(None, None))[0]
+        output, reading = self.encode(*inputs, output_grounding, output_capsules, rows=(None, None))
+        if reading is None or not output_grounding:
+            return output
+        grounding = outline(reading.focused(reading.regions.maps).detach(), reading.photos.grid)
+        return replace(output, grounding=grounding, word_grounding=reading.word_maps())
 
     def encode(
         self,
@@ -159,6 +154,8 @@ class CapsVLModel(CapsVLPreTrainedModel):
     ) -> tuple[CapsVLOutput, Reading | None]:
         """`forward`, for the heads. `rows` limits the final text and visual streams; answers need one row of each."""
         image_index = self._checked_index(input_ids, visual_features, image_index)
+        if input_ids.shape[1] > (limit := self.config.max_position_embeddings):
+            raise ValueError(f"a text has {input_ids.shape[1]} tokens; the limit is {limit}")
         features, grid = visual_features.to(self.dtype), visual_features.shape[2:]
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         text_bias = padding_bias(mask, self.dtype)
@@ -181,7 +178,9 @@ class CapsVLModel(CapsVLPreTrainedModel):
             guides = [at_tokens(states, tokens) for states in text_layers]
             positions = self.focus.place(regions.summary.to(self.dtype)) + guides[0]
             visual_bias = nn.functional.pad(log_focus, (1, 0))[:, None, None]
-            reading = Reading(vectors, words, photos, regions, tokens, log_focus.exp())
+            reading = Reading(
+                vectors, mask, words, photos, regions, tokens, log_focus.exp(), text_layers[-1][:, 0], guides[-1]
+            )
 
         visual, masks = self.visual_encoder(content, positions, torch.stack(guides, dim=1), visual_bias)
         text, visual, attention = self.co_attention(text_layers[-1], visual, text_bias, visual_bias, rows)
@@ -189,26 +188,11 @@ class CapsVLModel(CapsVLPreTrainedModel):
 
         fields = {"text_hidden_state": text, "visual_hidden_state": visual, "pooler_output": pooled}
         if output_grounding:
-            fields |= _map_fields(attention, reading, mask, grid)
+            fields |= _map_fields(attention, reading, grid)
         if output_capsules and masks is not None:
             masks = masks[:, :, 0] if reading is None else (masks * reading.focus[:, None, :, None]).sum(2)
             fields |= {"capsule_masks": masks, "capsule_activations": self.capsule_activations(features)}
         return CapsVLOutput(**fields), reading
-
-    def _checked_index(self, input_ids: Tensor, features: Tensor, image_index: Tensor | None) -> Tensor:
-        config = self.config
-        if features.ndim != 4 or features.shape[1] != config.visual_feature_size:
-            raise ValueError(
-                f"visual_features has shape {tuple(features.shape)}, and this model takes (photos, "
-                f"{config.visual_feature_size}, h, w) from {config.feature_source or 'its backbone'}"
-            )
-        if input_ids.shape[1] > config.max_position_embeddings:
-            raise ValueError(f"a text has {input_ids.shape[1]} tokens; the limit is {config.max_position_embeddings}")
-        if image_index is not None:
-            return image_index
-        if len(features) not in (1, len(input_ids)):
-            raise ValueError(f"pass image_index to pair {len(input_ids)} questions with {len(features)} photos")
-        return torch.arange(len(input_ids), device=input_ids.device) % len(features)
 
 
 class CapsVLWithAnswers(CapsVLPreTrainedModel):
@@ -238,36 +222,37 @@ class CapsVLWithAnswers(CapsVLPreTrainedModel):
             token_ids = tokenizer(answers, add_special_tokens=False, padding=True, return_tensors="pt").input_ids
             self.answer_evidence.vectors = self.capsvl.evidence.last_word_vectors(token_ids.to(self.device))
 
-    @torch.no_grad()
     def set_answers(self, answers: Sequence[str], tokenizer: Any) -> None:
         """Change the vocabulary. An answer that the model already knows keeps its weights, wherever it now stands."""
-        old: Any = self.answer_head[-1]
-        known = {answer: index for index, answer in self.config.id2label.items()}
-        new = nn.Linear(old.in_features, len(answers), device=self.device, dtype=self.dtype)
-        self._init_weights(new)
-        kept = [index for index, answer in enumerate(answers) if answer in known]
-        rows = [known[answers[index]] for index in kept]
-        new.weight[kept], new.bias[kept] = old.weight[rows], old.bias[rows]
-        self.answer_head[-1] = new
-        self.config.update({"id2label": dict(enumerate(answers)), "label2id": {a: i for i, a in enumerate(answers)}})
+        self._replace_answers(answers, [self.answer_head])
         self.embed_answers(tokenizer)
 
-    def _answer(self, *inputs: Any, text_rows: int | None, evidence_labels: dict[str, Tensor] | None) -> CapsVLOutput:
-        """The base model's output with the answers' `logits`, and the loss of word evidence in `losses`."""
+    def _answer(
+        self,
+        *inputs: Any,
+        text_rows: int | None,
+        labels: Tensor | None,
+        evidence_labels: dict[str, Tensor] | None,
+        word_maps: bool = True,
+    ) -> CapsVLOutput:
+        """The base model's output with the answers' `logits`, and the losses of word evidence in `losses`."""
         output, reading = self.capsvl.encode(*inputs, rows=(text_rows, 1))
         logits = self.answer_head(output.pooler_output)
         if reading is None:
             return replace(output, logits=logits, losses={})
-        evidence = self.capsvl.evidence
-        logits = logits + self.answer_evidence(output.pooler_output, evidence, reading)
-        if self.training and not evidence_labels:  # DDP needs a gradient for every parameter, if only a zero
+        evidence, head, losses = self.capsvl.evidence, self.answer_evidence, {}
+        terms, pointed = head(output.pooler_output, evidence, reading)
+        logits = logits + terms
+        if evidence_labels:
+            losses["evidence"] = evidence.loss(reading.photos, **evidence_labels)
+        elif self.training:  # DDP needs a gradient for every parameter, if only a zero
             logits = logits + 0 * sum(parameter.sum() for parameter in evidence.parameters())
-        return replace(
-            output,
-            logits=logits,
-            losses={"evidence": evidence.loss(reading.photos, **evidence_labels)} if evidence_labels else {},
-            grounding=None if output.grounding is None else self.answer_evidence.shown_map(logits, evidence, reading),
-        )
+        if labels is not None:
+            losses["pointer"] = head.pointer_loss(pointed, labels, evidence, reading)
+        if output.head_grounding is not None:
+            grounding = head.shown_map(logits, pointed, evidence, reading)
+            output = replace(output, grounding=grounding, word_grounding=reading.word_maps() if word_maps else None)
+        return replace(output, logits=logits, losses=losses)
 
 
 def _finished(output: CapsVLOutput, losses: dict[str, Tensor], **fields: Tensor) -> CapsVLOutput:
@@ -293,11 +278,6 @@ class CapsVLForQuestionAnswering(CapsVLWithAnswers):
         super().__init__(config)
         self.post_init()
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        """A model that learned from soft scores judges each answer alone."""
-        soft = self.config.problem_type == "multi_label_classification"
-        return logits.float().sigmoid() if soft else logits.float().softmax(-1)
-
     @can_return_tuple
     def forward(
         self,
@@ -309,14 +289,18 @@ class CapsVLForQuestionAnswering(CapsVLWithAnswers):
         evidence_labels: dict[str, Tensor] | None = None,
         output_grounding: bool = False,
         output_capsules: bool = False,
+        output_word_grounding: bool = True,
     ) -> CapsVLOutput:
         """As `CapsVLModel.forward`, with `labels`: an answer's index for each question (softmax cross-entropy;
         -100 is ignored), or soft scores `(questions, answers)` (binary cross-entropy).
 
-        Word evidence learns only from `evidence_labels`, the arguments of `WordEvidence.loss`.
+        Word evidence learns only from `evidence_labels`, the arguments of `WordEvidence.loss`. Turning off
+        `output_word_grounding` leaves the words' maps out of `output_grounding`, which saves time.
         """
         inputs = (input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules)
-        output = self._answer(*inputs, text_rows=1, evidence_labels=evidence_labels)
+        output = self._answer(
+            *inputs, text_rows=1, labels=labels, evidence_labels=evidence_labels, word_maps=output_word_grounding
+        )
         assert output.logits is not None
         return _finished(output, {} if labels is None else {"answers": self._loss(output.logits, labels)})
 
@@ -328,7 +312,7 @@ class CapsVLForQuestionAnswering(CapsVLWithAnswers):
         if self.config.problem_type == "single_label_classification":
             return nn.functional.cross_entropy(logits, labels / labels.sum(1, keepdim=True).clamp(min=1e-6))
         self.config.problem_type = "multi_label_classification"
-        return nn.functional.binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
+        return soft_score_loss(logits, labels)
 
 
 class CapsVLForPreTraining(CapsVLWithAnswers):
@@ -373,13 +357,13 @@ class CapsVLForPreTraining(CapsVLWithAnswers):
                 processes or accumulation steps.
         """
         inputs = (input_ids, visual_features, attention_mask, image_index, output_grounding, output_capsules)
-        output = self._answer(*inputs, text_rows=None, evidence_labels=evidence_labels)
+        if labels is not None and matching_labels is not None:
+            labels = labels.masked_fill(matching_labels == 0, IGNORE)
+        output = self._answer(*inputs, text_rows=None, labels=labels, evidence_labels=evidence_labels)
         text = output.text_hidden_state
         assert text is not None
         if word_labels is not None:
             text, word_labels = text[word_labels != IGNORE], word_labels[word_labels != IGNORE]
-        if labels is not None and matching_labels is not None:
-            labels = labels.masked_fill(matching_labels == 0, IGNORE)
         if self.config.grounding == "attention":
             word_logits = self.word_head(text) @ self.capsvl.text_encoder.words.weight.T
         else:

@@ -50,3 +50,26 @@ class CapsVLOutput(ModelOutput):
     region_weights: Tensor | None = None
     capsule_masks: Tensor | None = None
     capsule_activations: Tensor | None = None
+
+
+@dataclass
+class CaptionVQAOutput(ModelOutput):
+    """
+    Attributes:
+        logits: `(Q, answers)`.
+        losses: each term of `loss`, by name.
+        caption_ids: `(Q, captions, tokens)`, the captions that were read. Of its own, the model's best is first.
+        word_weights: the same shape: each word's gate, from 0 to 1, and 0 for padding.
+        chosen_captions: `(Q,)`, which of `caption_labels` was learned from, or -1 for none.
+        grounding, unadjusted_grounding: with `output_grounding`, `(Q, h, w)`, each summing to 1: the attention after
+            and before the captions adjust it.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    losses: dict[str, Tensor] | None = None
+    caption_ids: Tensor | None = None
+    word_weights: Tensor | None = None
+    chosen_captions: Tensor | None = None
+    grounding: Tensor | None = None
+    unadjusted_grounding: Tensor | None = None

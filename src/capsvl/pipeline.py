@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
+from transformers import AutoModelForVisualQuestionAnswering
 from transformers.pipelines import PIPELINE_REGISTRY, Pipeline
 
 from . import STARTER_CHECKPOINT
 from .errors import InputError
 from .hardware import native_dtype
-from .modeling_capsvl import CapsVLForQuestionAnswering
 from .predictor import Prediction, Predictor
 from .streaming import Job, answer_stream
 
@@ -67,18 +67,19 @@ class GroundedVQAPipeline(Pipeline):
                 `question`, or a list, a data set or a generator of such rows.
             question: one, or a list. One photo or one question goes with each of the other; lists go in pairs.
             top_k: how many `answers` to give (5).
-            words: also give each word's map.
+            words: also give each word's map, or from a caption model each caption word's weight.
             readout, float32: as on the command line.
 
         Returns:
             A result for a single question, a list for lists, and an iterator for anything else. A result has
-            `question`, `answer`, `score`, `answers`, `map` and `boxes`. Among several, one that failed has `error`
-            in their place; a single one raises it.
+            `question`, `answer`, `score`, `answers`, `map` and `boxes`, and from a caption model `caption`. Among
+            several, one that failed has `error` in their place; a single one raises it.
         """
         _, forward, shaping = self._sanitize_parameters(**options)
         forward = self._forward_params | forward
         dtype = torch.float32 if forward.get("float32") else native_dtype(self.device)
         predictor = Predictor(self.model, self.processor, forward.get("readout"), dtype)
+        predictor.wants_word_maps = bool((self._postprocess_params | shaping).get("words"))
         outcomes = self._forward(map(self.preprocess, _pairs(image, question)), predictor)
         results = (self.postprocess(outcome, predictor, **self._postprocess_params | shaping) for outcome in outcomes)
         if not _is_many(image) and not _is_many(question):
@@ -108,11 +109,17 @@ class GroundedVQAPipeline(Pipeline):
         result["answers"] = [
             {"answer": a, "score": round(s, 4)} for a, s in predictor.top_answers(outcome, top_k).items()
         ]
-        if words:
+        if words and outcome.caption is not None:
+            result["caption_words"] = [{"word": word, "weight": weight} for word, weight in outcome.caption_words]
+        elif words:
             result["words"] = [{"word": word, "map": grid.tolist()} for word, grid in predictor.words(outcome)]
         return result
 
 
 PIPELINE_REGISTRY.register_pipeline(
-    TASK, GroundedVQAPipeline, CapsVLForQuestionAnswering, {"model": (STARTER_CHECKPOINT, "main")}, type="multimodal"
+    TASK,
+    GroundedVQAPipeline,
+    AutoModelForVisualQuestionAnswering,
+    {"model": (STARTER_CHECKPOINT, "main")},
+    type="multimodal",
 )

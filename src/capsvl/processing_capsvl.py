@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from transformers import AutoProcessor, BatchFeature, ProcessorMixin
 
 from .configuration_capsvl import CapsVLConfig
@@ -34,6 +36,20 @@ class CapsVLProcessor(ProcessorMixin):
             len(text) > MAX_CHARACTERS or len(self.tokenizer(text, verbose=False).input_ids) > MAX_TOKENS
         ):
             raise InputError(f"the question {text[:40]!r}... is too long; the limit is {MAX_TOKENS} tokens")
+
+    def caption_ids(self, captions: Sequence[Sequence[str]], max_tokens: int = MAX_TOKENS) -> torch.Tensor:
+        """For the caption model: any number of captions for each question, as `(questions, captions, tokens)`."""
+        if any(isinstance(group, str) for group in captions):
+            raise InputError("pass a list of captions for each question")
+        texts = list(dict.fromkeys(text for group in captions for text in group))
+        rows = self.tokenizer(texts, truncation=True, max_length=max_tokens + 2).input_ids if texts else []
+        tokens = {text: row[1:] for text, row in zip(texts, rows, strict=True)}
+        shape = len(captions), max(1, *map(len, captions)), max(map(len, tokens.values()), default=1)
+        ids = np.full(shape, self.tokenizer.pad_token_id)
+        for question, group in enumerate(captions):
+            for number, text in enumerate(group):
+                ids[question, number, : len(tokens[text])] = tokens[text]
+        return torch.from_numpy(ids)
 
     def __call__(
         self,

@@ -1,6 +1,6 @@
 """Ways to read a map out of a model. The `readout` option, wherever it appears, is one of these names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
@@ -24,25 +24,27 @@ def grad_cam(attention: "Tensor", score: "Tensor") -> "Tensor":
     return (attention.detach().float() * gradient.float().clamp(min=0)).mean(1)
 
 
-def read_out(model: Callable[..., Any], inputs: Mapping[str, "Tensor"], readout: str | None) -> tuple[Any, "Tensor"]:
+def check_readout(readout: str | None, config: Any) -> None:
+    if readout not in (None, *config.readouts):
+        raise InputError(f"this model has no readout {readout!r}; choose from {', '.join(config.readouts)}")
+
+
+def read_out(model: Any, inputs: Mapping[str, "Tensor"], readout: str | None, **options: Any) -> tuple[Any, "Tensor"]:
     """Run the model once, and return its output and the maps. `None` means the model's own map."""
     import torch
 
-    if readout not in (None, *READOUTS):
-        raise InputError(f"the readout {readout!r} is not one of {', '.join(READOUTS)}")
+    check_readout(readout, model.config)
     if readout == "gradcam":
         with torch.inference_mode(False), torch.enable_grad():
             inputs = {name: tensor.clone() for name, tensor in inputs.items()}
             inputs["visual_features"].requires_grad_()  # so that a frozen model records a graph too
-            output = model(**inputs, output_grounding=True)
+            output = model(**inputs, output_grounding=True, **options)
             cells = grad_cam(output.cross_attention, output.logits.amax(-1))[:, 0, 1:]
         if output.region_weights is not None:
             cells = cells[:, None] @ output.region_weights.flatten(2)
         return output, cells.float().view_as(output.grounding)
     with torch.no_grad():
-        output = model(**inputs, output_grounding=True)
-    if readout == "evidence" and output.word_grounding is None:
-        raise InputError("this model has the paper's design, and no word evidence to read")
-    if readout in ("attention", "heads"):
+        output = model(**inputs, output_grounding=True, **options)
+    if readout in ("attention", "heads") and "head_grounding" in output:
         return output, output.head_grounding if readout == "heads" else output.head_grounding.mean(1)
     return output, output.grounding

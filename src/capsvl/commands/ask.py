@@ -25,8 +25,10 @@ def run(args: Namespace) -> int:
         else:
             boxes = " ".join(map(str, record["boxes"])) or "nowhere"
             print(f"{prediction.question}\n  {prediction.answer} ({prediction.score:.0%}), evidence at {boxes}")
+            if prediction.caption is not None:
+                print(f"  caption: {prediction.caption}")
     if args.save:
         from ..figures import Panel, save_panels
 
-        save_panels([Panel(photo, p.question, p.answer, p.map) for p in predictions], args.save)
+        save_panels([Panel(photo, p.question, p.answer, p.map, caption=p.caption) for p in predictions], args.save)
     return 0

@@ -18,13 +18,22 @@ from ..image_processing_capsvl import GQA_SPATIAL
 from ..score_tables import GROUNDING_ROWS, cell
 
 PACKAGE = Path(__file__).parents[1]
-MODULES = ("configuration_capsvl", "modeling_capsvl", "image_processing_capsvl", "processing_capsvl")
+
 # Only these go up. A run's folder also holds optimiser state, training text, predictions and local paths.
 JSON_FILES = ("config.json", "processor_config.json", "tokenizer_config.json")
 COPIED_FILES = ("model.safetensors", "tokenizer.json")
-AUTO_HEADS = {
-    "CapsVLForQuestionAnswering": "AutoModelForVisualQuestionAnswering",
-    "CapsVLForPreTraining": "AutoModelForPreTraining",
+AUTO_MAPS = {
+    "capsvl": {
+        "AutoConfig": "configuration_capsvl.CapsVLConfig",
+        "AutoModel": "modeling_capsvl.CapsVLModel",
+        "AutoModelForVisualQuestionAnswering": "modeling_capsvl.CapsVLForQuestionAnswering",
+        "AutoModelForPreTraining": "modeling_capsvl.CapsVLForPreTraining",
+    },
+    "capsvl-captions": {
+        "AutoConfig": "configuration_captions.CaptionVQAConfig",
+        "AutoModel": "modeling_captions.CaptionVQAModel",
+        "AutoModelForVisualQuestionAnswering": "modeling_captions.CaptionVQAModel",
+    },
 }
 
 
@@ -50,16 +59,14 @@ def _portable_files(checkpoint: Path, backbone: str | None) -> dict[str, dict[st
             files[name] = {key: value for key, value in content.items() if not _is_local(value)}
     config, processor = files["config.json"], files["processor_config.json"]
     with naming(f"{checkpoint} is not a CapsVL checkpoint"):
-        images, kind = processor["image_processor"], config["architectures"][0]
+        images, has_head = processor["image_processor"], config["architectures"] != ["CapsVLModel"]
+        classes = AUTO_MAPS[config["model_type"]]
         if backbone not in (None, images["backbone"]):
             images |= {"backbone": backbone, "backbone_revision": None}
     if _is_local(images["backbone"]):
         raise InputError(f"the backbone is the local folder {images['backbone']}; give its Hub id with --backbone")
     config["feature_source"] = images["backbone"]
-    config["auto_map"] = {"AutoConfig": "configuration_capsvl.CapsVLConfig", "AutoModel": "modeling_capsvl.CapsVLModel"}
-    config["auto_map"] |= {
-        auto: f"modeling_capsvl.{name}" for name, auto in AUTO_HEADS.items() if kind != "CapsVLModel"
-    }
+    config["auto_map"] = {auto: name for auto, name in classes.items() if has_head or "ModelFor" not in auto}
     processor["auto_map"] = {"AutoProcessor": "processing_capsvl.CapsVLProcessor"}
     images["auto_map"] = processor["auto_map"] | {"AutoImageProcessor": "image_processing_capsvl.CapsVLImageProcessor"}
     return files
@@ -118,7 +125,8 @@ def stage_model(
     files = _portable_files(checkpoint, backbone)
     for name, content in files.items():
         write_json(folder / name, content)
-    modules = {str(PACKAGE / f"{module}.py") for module in MODULES}
+    classes = files["config.json"]["auto_map"] | files["processor_config.json"]["image_processor"]["auto_map"]
+    modules = {str(PACKAGE / f"{name.split('.')[0]}.py") for name in classes.values()}
     modules |= {path for module in modules for path in get_relative_import_files(module)}
     for path in (*map(Path, modules), *(checkpoint / name for name in COPIED_FILES)):
         shutil.copy(path, folder)

@@ -20,7 +20,7 @@ def capsule_gallery(checkpoint: str, paths: Sequence[str]) -> list[list[Image.Im
     """For each capsule, the photos where its mean activation is highest, tinted where it is above its usual level."""
     predictor = Predictor.load(checkpoint)
     model = predictor.model
-    if not model.config.use_capsules:
+    if not getattr(model.config, "use_capsules", False):
         return []
     paths = random.Random(0).sample(sorted(paths), min(PHOTOS_SEARCHED, len(paths)))
     features = FeatureCache(predictor.processor.image_processor, paths)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from ..configuration_capsvl import CapsVLConfig
 from ..data.feature_cache import Features, stack_features
 from ..errors import InputError
 from ..modeling_capsvl import IGNORE
@@ -53,7 +52,7 @@ class AnswerBatches(Dataset):
         corpus: Corpus,
         features: Features,
         processor: CapsVLProcessor,
-        config: CapsVLConfig,
+        config: Any,
         seed: int = 0,
         words: PhotoWords | None = None,
     ) -> None:

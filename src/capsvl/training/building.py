@@ -17,11 +17,13 @@ from ..processing_capsvl import CapsVLProcessor
 from .answers import commonest_answers, read_vocabulary
 from .arguments import RunArguments, structured
 from .corpus import Corpus
-from .presets import PRESETS
 from .pretrained_layers import start_text_from_bert, start_visual_from_vit
 from .word_vectors import load_token_vectors
 
-ADJUSTABLE = ("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type")
+ADJUSTABLE = (
+    *("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type"),
+    *("choose_caption", "agreement_threshold", "num_captions", "max_caption_tokens", "decoding"),
+)
 
 
 def build_processor(run: RunArguments, args: TrainingArguments) -> CapsVLProcessor:
@@ -29,7 +31,7 @@ def build_processor(run: RunArguments, args: TrainingArguments) -> CapsVLProcess
     if run.model_name_or_path:
         processor = load_processor(run.model_name_or_path, backbone)
     else:
-        preset = PRESETS[run.preset]
+        preset = run.presets[run.preset]
         images = CapsVLImageProcessor(backbone or preset["backbone"], size=224 if backbone else preset["image_size"])
         processor = CapsVLProcessor(images, AutoTokenizer.from_pretrained(run.tokenizer_name))
     if run.image_size:
@@ -40,25 +42,24 @@ def build_processor(run: RunArguments, args: TrainingArguments) -> CapsVLProcess
     return processor
 
 
-def build_config(run: RunArguments) -> CapsVLConfig:
+def build_config(run: RunArguments) -> Any:
     """Needs no data, so that a mistake in it is reported before the features are computed."""
     changes = structured(run.config, "config", dict)
-    if unknown := changes.keys() - {field.name for field in fields(CapsVLConfig)}:
-        raise InputError(f"--config: CapsVLConfig has no field {min(unknown)!r}")
-    if not run.model_name_or_path:
-        try:
-            return CapsVLConfig(
-                **PRESETS[run.preset]["config"] | {"visual_norm_first": bool(run.visual_init)} | changes
-            )
-        except (StrictDataclassError, ValueError) as error:
-            raise InputError(f"--config: {' '.join(str(error).split())}") from error
-    if run.text_init or run.visual_init:
+    if unknown := changes.keys() - {field.name for field in fields(run.config_class)}:
+        raise InputError(f"--config: {run.config_class.__name__} has no field {min(unknown)!r}")
+    if run.model_name_or_path and (run.text_init or run.visual_init):
         raise InputError("--text_init and --visual_init start a new model, so they cannot go with a checkpoint")
-    config = CapsVLConfig.from_pretrained(run.model_name_or_path)
-    for name, value in changes.items():
-        if name not in ADJUSTABLE and getattr(config, name) != value:
-            raise InputError(f"--config sets {name}={value}, and {run.model_name_or_path} has {getattr(config, name)}")
-        setattr(config, name, value)
+    try:
+        if not run.model_name_or_path:
+            as_vit = {"visual_norm_first": True} if run.visual_init else {}
+            return run.config_class(**run.presets[run.preset]["config"] | as_vit | changes)
+        config = run.checkpoint_config(run.model_name_or_path)
+        for name, value in changes.items():
+            if name not in ADJUSTABLE and getattr(config, name) != value:
+                raise InputError(f"it sets {name}={value}, and {run.model_name_or_path} has {getattr(config, name)}")
+            setattr(config, name, value)
+    except (StrictDataclassError, ValueError) as error:
+        raise InputError(f"--config: {' '.join(str(error).split())}") from error
     return config
 
 
@@ -67,12 +68,26 @@ def answers_for(run: RunArguments, train: Corpus, needed: bool = True) -> list[s
         read_vocabulary(run.answer_vocabulary) if run.answer_vocabulary else commonest_answers(train, run.num_answers)
     )
     if run.keep_answers and run.model_name_or_path:
-        answers = list(
-            dict.fromkeys([*CapsVLConfig.from_pretrained(run.model_name_or_path).id2label.values(), *answers])
-        )
+        answers = list(dict.fromkeys([*run.checkpoint_config(run.model_name_or_path).id2label.values(), *answers]))
     if not answers and needed:
         raise InputError("no training question has an answer")
     return answers or ["yes", "no"]  # captions alone still need a head to carry to fine-tuning
+
+
+def load_checkpoint(
+    kind: Any,
+    run: RunArguments,
+    config: Any,
+    processor: CapsVLProcessor,
+    features: Features,
+    answers: Sequence[str] | None = None,
+) -> Any:
+    if features[0].shape[-1] != config.visual_feature_size:
+        raise InputError(f"{run.model_name_or_path} learned from the features of {config.feature_source}")
+    model = kind.from_pretrained(run.model_name_or_path, config=config, dtype=torch.float32)
+    if answers is not None:
+        model.set_answers(answers, processor.tokenizer)
+    return model
 
 
 def build_model(
@@ -86,14 +101,9 @@ def build_model(
 ) -> Any:
     """`answers` become the model's vocabulary. With `None`, a checkpoint keeps its own."""
     set_seed(seed)
-    *grid, channels = features[0].shape
     if run.model_name_or_path:
-        if channels != config.visual_feature_size:
-            raise InputError(f"{run.model_name_or_path} learned from the features of {config.feature_source}")
-        model = kind.from_pretrained(run.model_name_or_path, config=config, dtype=torch.float32)
-        if answers is not None:
-            model.set_answers(answers, processor.tokenizer)
-        return model
+        return load_checkpoint(kind, run, config, processor, features, answers)
+    *grid, channels = features[0].shape
     config.update({"visual_feature_size": channels, "grid_size": grid, "vocab_size": len(processor.tokenizer)})
     config.update({"feature_source": processor.image_processor.backbone})
     model = kind(config)

@@ -52,6 +52,9 @@ class Corpus:
     def questions(self) -> "Corpus":
         return self.where(self.table.data.column("is_question").to_numpy()[self.rows])
 
+    def captions(self) -> "Corpus":
+        return self.where(~self.table.data.column("is_question").to_numpy()[self.rows])
+
     def photo_names(self) -> set[str]:
         return {self.photos[photo] for photo in np.unique(self.photo_of[self.rows])}
 

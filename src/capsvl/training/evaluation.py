@@ -1,7 +1,7 @@
 """Predict a corpus on any number of processes, then score it and draw some of it."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,9 @@ from ..predictor import QUESTIONS_AT_ONCE, Predictor
 from ..score_tables import format_scores
 from .answers import prior_answers
 from .arguments import FinetuningArguments
+from .caption_batches import HumanCaptions
 from .corpus import Corpus
+from .splits import Splits
 
 SAMPLES = 12
 GROUNDING_KEYS = [
@@ -32,32 +34,40 @@ GROUNDING_KEYS = [
 ]
 
 
-def write_predictions(path: Path, predictor: Predictor, corpus: Corpus, features: Features, has_photos: bool) -> None:
-    """One line for each row, photo by photo. Processes take turns at the batches, and the first one writes."""
+def in_turns(rows: np.ndarray, work: Callable[[np.ndarray], list[Any]], title: str) -> Iterator[Any]:
+    """Processes take turns at the batches of rows, and each gets every result, in order."""
     state = PartialState()
-    rows = corpus.rows[np.argsort(corpus.image_of[corpus.rows], kind="stable")]
+    starts = range(0, len(rows), QUESTIONS_AT_ONCE * state.num_processes)
+    for start in tqdm(starts, title, unit="batch", disable=not state.is_main_process, leave=False):
+        batch = rows[start + state.process_index * QUESTIONS_AT_ONCE :][:QUESTIONS_AT_ONCE]
+        yield from gather_object(work(batch) if len(batch) else [])
+
+
+def write_predictions(
+    path: Path,
+    predictor: Predictor,
+    corpus: Corpus,
+    features: Features,
+    has_photos: bool,
+    oracle: HumanCaptions | None = None,
+) -> None:
+    """One line for each row, photo by photo. Every process helps, and the first one writes."""
 
     def predict(batch: np.ndarray) -> list[dict[str, Any]]:
-        if not len(batch):
-            return []
         columns = corpus.take(batch)
-        images, index = np.unique(corpus.image_of[batch], return_inverse=True)
+        images, firsts, index = np.unique(corpus.image_of[batch], return_index=True, return_inverse=True)
+        photos = [corpus.photos[photo] for photo in corpus.photo_of[batch[firsts]]]
+        captions = [oracle.of(photo, predictor.model.config.num_captions) for photo in photos] if oracle else None
         sizes = [photo_size(corpus.images[image]) for image in images] if has_photos else None
         grids = stack_features(features, images.tolist())
-        predictions = predictor.from_features(grids, columns["text"], index.tolist(), sizes)
+        predictions = predictor.from_features(grids, columns["text"], index.tolist(), sizes, captions)
         return [prediction.record(name) for prediction, name in zip(predictions, columns["id"], strict=True)]
 
-    def records() -> Iterator[dict[str, Any]]:
-        starts = range(0, len(rows), QUESTIONS_AT_ONCE * state.num_processes)
-        for start in tqdm(starts, "Predicting", unit="batch", disable=not state.is_main_process, leave=False):
-            yield from gather_object(
-                predict(rows[start + state.process_index * QUESTIONS_AT_ONCE :][:QUESTIONS_AT_ONCE])
-            )
-
-    if state.is_main_process:
-        write_json_lines(path, records())
+    records = in_turns(corpus.rows[np.argsort(corpus.image_of[corpus.rows], kind="stable")], predict, "Predicting")
+    if PartialState().is_main_process:
+        write_json_lines(path, records)
     else:
-        for _ in records():
+        for _ in records:
             pass
 
 
@@ -83,14 +93,10 @@ def _flat_results(scores: Mapping[str, Any]) -> dict[str, float | None]:
 
 
 def score_run(
-    predictions: Path,
-    run: FinetuningArguments,
-    predictor: Predictor,
-    corpus: Corpus,
-    references: Mapping[str, Reference],
-    prior: pa.Table | None,
+    predictions: Path, run: FinetuningArguments, predictor: Predictor, splits: Splits, prior: pa.Table | None
 ) -> dict[str, float | None]:
     """Print the table, write `scores.json` and `samples.png` beside the predictions, and return the flat results."""
+    corpus, references = splits.corpora["eval"], splits.references
     scores = score_predictions(json_lines(predictions), references, run.protocol, run.objects)
     scores["answers"] |= _answer_baselines(references, prior, set(predictor.model.config.label2id))
     if not run.gqa_spatial_dir:
@@ -106,3 +112,23 @@ def score_run(
     write_json(predictions.with_name("scores.json"), scores)
     print(f"\n{format_scores(scores)}\n")
     return _flat_results(scores)
+
+
+def score_oracle(
+    folder: Path,
+    run: FinetuningArguments,
+    predictor: Predictor,
+    splits: Splits,
+    features: Features,
+    human: HumanCaptions,
+) -> dict[str, float | None]:
+    """Evaluate a caption model that is handed the photos' human captions. Every file and key says "oracle"."""
+    path = folder / "oracle_predictions.jsonl"
+    write_predictions(path, predictor, splits.corpora["eval"], features, not run.gqa_spatial_dir, human)
+    if not PartialState().is_main_process:
+        return {}
+    scores = score_predictions(json_lines(path), splits.references, run.protocol, run.objects)
+    write_json(folder / "oracle_scores.json", scores)
+    print(f"ORACLE: the model was given each evaluated photo's human captions.\n{format_scores(scores)}\n")
+    own = {"accuracy": scores["answers"]["accuracy"]} | {name: scores["grounding"][name] for name in GROUNDING_KEYS}
+    return {f"oracle_{name}": value for name, value in own.items() if value is not None}

@@ -16,8 +16,8 @@ from ..errors import InputError, naming
 SETTINGS_FILE = "run.json"
 RESULTS_FILE = "results.json"
 OUTPUTS = re.compile(
-    r"checkpoint-\d+|stage1|config\.json|model\.safetensors|processor_config\.json|tokenizer(_config)?\.json"
-    r"|(results|scores|log_history)\.json|.*predictions\.jsonl|.*_submission\.json|samples\.png|prior\.parquet"
+    r"checkpoint-\d+|stage1|phase1|config\.json|model\.safetensors|processor_config\.json|tokenizer(_config)?\.json"
+    r"|(results|scores|oracle_scores|log_history)\.json|.*predictions\.jsonl|.*_submission\.json|samples\.png|prior\.parquet"
     r"|trained_photos\.json"
 )
 

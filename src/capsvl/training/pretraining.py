@@ -99,7 +99,7 @@ def pretrain(run: PretrainingArguments, args: TrainingArguments, settings: Mappi
             if state.is_main_process:
                 model.save_pretrained(folder)
                 processor.save_pretrained(folder)
-                save_trained_photos(folder, run.model_name_or_path, corpora[0])
+                save_trained_photos(folder, run.checkpoints, corpora[0])
                 write_json(
                     folder / RESULTS_FILE, {name.removeprefix("eval_"): value for name, value in metrics.items()}
                 )

@@ -51,14 +51,18 @@ class RunData:
                     self.processor.check_text(row["text"])
         return corpus
 
+    def text_only(self, sources: Sequence[Source]) -> Corpus:
+        """A corpus whose photos may be absent."""
+        with PartialState().local_main_process_first():
+            return Corpus.of(load_sources(sources, str), self.coco_ids)
+
     def without_evaluation_photos(self, train: Corpus, evaluated: Sequence[Corpus], others: Sequence[Source]) -> Corpus:
         """Drop every training row whose photo is evaluated, under whichever id it goes by."""
         if self.run.keep_evaluation_photos:
             return train
         held = set().union(*(corpus.photo_names() for corpus in evaluated))
         if others := [*others, *self.sources("held_out")]:
-            with PartialState().local_main_process_first():  # their ids are enough, so their photos may be absent
-                held |= Corpus.of(load_sources(others, str), self.coco_ids).photo_names()
+            held |= self.text_only(others).photo_names()
         ours, theirs = ({name.split(":")[0] for name in names} for names in (train.photo_names(), held))
         if self.coco_ids is None and (("coco" in ours and "vg" in theirs) or ("vg" in ours and "coco" in theirs)):
             raise InputError(

@@ -8,10 +8,10 @@ from transformers import TrainingArguments
 
 from ..data import human_maps
 from ..data.schema import Source
-from ..data.sources import question_files, read_references, require_split
+from ..data.sources import discover, question_files, read_references, require_split
 from ..errors import InputError
 from ..metrics import Reference
-from .arguments import FinetuningArguments, VqaArguments
+from .arguments import CaptionArguments, FinetuningArguments, HumanMapArguments
 from .corpus import Corpus
 from .run_data import RunData
 from .trained_photos import trained_photos
@@ -32,19 +32,22 @@ def _references_of(corpus: Corpus, sources: Sequence[Source]) -> dict[str, Refer
     texts = {row["id"]: row["text"] for row in rows}
     if len(texts) < len(rows):
         raise InputError("the training sources repeat ids, so a part of them cannot be scored; pass --do_train alone")
-    return {i: r for source in sources for i, r in read_references(source).items() if texts.get(i) == r.question}
+    asking = (source for source in sources if source.format not in ("coco_captions", "vg_regions"))
+    return {i: r for source in asking for i, r in read_references(source).items() if texts.get(i) == r.question}
 
 
 def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments, layouts: Sequence[str]) -> Splits:
     """Do the parts named by `--do_train`, `--do_eval` and `--do_predict`, or without those all that the data has."""
     files = {split: Source("table", path, split) for split, path in run.tables.items()}
     files, splits = files or question_files(data.folder, layouts, required=not run.sources), Splits()
-    seen = trained_photos(run.model_name_or_path)
+    seen = trained_photos(run.checkpoints)
     everything = not (args.do_train or args.do_eval or args.do_predict)
     has_train = run.sources or run.train_split in files or run.train_split != "train"
     train_sources = []
     if args.do_train or (everything and (has_train or not run.model_name_or_path)):
         train_sources = data.sources("sources") or [require_split(files, run.train_split)]
+        if isinstance(run, CaptionArguments) and not run.sources:
+            train_sources += [s for s in discover(data.folder) if (s.format, s.split) == ("coco_captions", "train")]
         splits.corpora["train"] = data.corpus(train_sources)
     elif not run.model_name_or_path:
         raise InputError("to evaluate or predict without training, name a checkpoint with --model_name_or_path")
@@ -67,7 +70,7 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
 
     if "eval" in splits.sources:
         splits.references = read_references(splits.sources["eval"])
-    if isinstance(run, VqaArguments) and splits.references:
+    if isinstance(run, HumanMapArguments) and splits.references:
         human_maps.attach(splits.references, run.hat_dir, run.vqa_x_dir)
         if run.only_human_maps:
             splits.references = human_maps.only_mapped(splits.references)
@@ -79,7 +82,8 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
         later = [source for source in later if source not in splits.sources.values()]
         train = data.without_evaluation_photos(train, list(splits.corpora.values()), later)
         if run.set_aside:
-            train, splits.corpora["set_aside"] = train.split_by_photo(run.set_aside)
+            train, apart = train.split_by_photo(run.set_aside * len(train) / max(len(train.questions()), 1))
+            splits.corpora["set_aside"] = apart.questions()
         splits.corpora["train"] = train
     if "eval" in splits.corpora and (repeated := seen & splits.corpora["eval"].photo_names()):
         PartialState().print(f"The checkpoint has trained on {len(repeated):,} of the evaluation photos.")

@@ -40,7 +40,7 @@ def _task_totals(batch: dict[str, Any], output: Any) -> Iterator[tuple[str, list
     if "word_labels" not in batch:
         labels, guesses = batch["labels"], output.logits.argmax(-1)
         credit = labels.gather(1, guesses[:, None]) if labels.ndim == 2 else guesses == labels
-        yield "answers", [output.loss.item() * len(labels), credit.sum().item(), len(labels)]
+        yield "answers", [output.losses["answers"].item() * len(labels), credit.sum().item(), len(labels)]
         return
     for name, logits, labels in (
         ("words", output.word_logits, batch["word_labels"][batch["word_labels"] != IGNORE]),
@@ -59,10 +59,11 @@ class CapsVLTrainer(Trainer):
         train: AnswerBatches,
         validation: AnswerBatches | None,
         questions_per_photo: int,
+        optimizer: type[torch.optim.Optimizer] | None = None,
     ) -> None:
         if args.save_total_limit:  # the one before must outlive the writing of the next
             args.save_total_limit = max(args.save_total_limit, 2)
-        if args.use_cpu:  # on a CPU, at these lengths, plain products train faster than the fused kernel
+        if args.use_cpu and model._supports_sdpa:  # on a CPU, plain products train faster than the fused kernel
             model.set_attn_implementation("eager")
         step_size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         self.sampler = PhotoGroupedSampler(train.image_of, questions_per_photo, step_size, args.seed)
@@ -75,6 +76,7 @@ class CapsVLTrainer(Trainer):
             eval_dataset=validation,
             processing_class=train.processor,
             callbacks=[_Bookkeeping(self.sampler)],
+            optimizer_cls_and_kwargs=optimizer and (optimizer, {"lr": args.learning_rate}),
         )
 
     def train_or_resume(self) -> None:

@@ -1,4 +1,4 @@
-"""Fill a word-evidence model's frozen table of token vectors."""
+"""Pretrained word vectors, for word evidence and for the caption model."""
 
 from typing import Any
 
@@ -9,17 +9,22 @@ from ..errors import InputError
 
 
 @torch.no_grad()
-def load_token_vectors(model: Any, tokenizer: Any, name: str) -> None:
-    """Take a text model's input embeddings, reduced to their principal components."""
-    evidence, vocabulary = model.capsvl.evidence, tokenizer.get_vocab()
+def token_vectors(tokenizer: Any, name: str, size: int) -> torch.Tensor:
+    """A text model's input embeddings, reduced to their first `size` principal components, with unit variance."""
+    vocabulary = tokenizer.get_vocab()
     if AutoTokenizer.from_pretrained(name).get_vocab() != vocabulary:
         raise InputError(f"the word vectors of {name} are for another vocabulary than the tokenizer's")
     table = AutoModel.from_pretrained(name, use_safetensors=True, dtype=torch.float32).get_input_embeddings().weight
-    size = evidence.token_vectors.shape[1]
     if table.shape[1] < size:
         raise InputError(f"{name} has vectors of {table.shape[1]}, fewer than word_vector_size, {size}")
     table = (table - table.mean(0))[: len(vocabulary)].double()
     axes = torch.linalg.eigh(table.T @ table).eigenvectors[:, -size:]
     reduced = table @ (axes * axes.sum(0).sign())  # an axis's sign is arbitrary, and differs between machines
-    evidence.token_vectors.copy_((reduced / reduced.std()).half())  # so that storing them in half is exact
-    evidence.continues_word[[index for token, index in vocabulary.items() if token.startswith("##")]] = True
+    return (reduced / reduced.std()).half().float()  # so that storing them in half is exact
+
+
+def load_token_vectors(model: Any, tokenizer: Any, name: str) -> None:
+    """Fill a word-evidence model's frozen tables."""
+    evidence = model.capsvl.evidence
+    evidence.token_vectors.copy_(token_vectors(tokenizer, name, model.config.word_vector_size))
+    evidence.continues_word[[index for token, index in tokenizer.get_vocab().items() if token.startswith("##")]] = True

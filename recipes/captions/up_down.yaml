@@ -1,0 +1,3 @@
+# Up-Down alone, with no captions.
+extends: relevant.yaml
+config: {captions: none}
