@@ -25,7 +25,14 @@ TINY = {
     "grid_size": (2, 3),
     "num_labels": 5,
 }
-VARIANTS = [{}, {"adjust_attention": False}, {"choose_caption": False}, {"captions": "agnostic"}, {"captions": "none"}]
+VARIANTS = [
+    {},
+    {"shortcuts": True},
+    {"adjust_attention": False},
+    {"choose_caption": False},
+    {"captions": "agnostic"},
+    {"captions": "none"},
+]
 every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: "-".join(map(str, *v.items() or ["full"])))
 LABELS = torch.eye(5)[:3]
 # Three captions, one, and none. 40 is a word that the captioner does not know.
@@ -149,6 +156,17 @@ def test_greedy_is_a_beam_of_one_and_leads_the_default():
     own = model(**batch()).caption_ids
     assert own.shape[:2] == (3, 5) and own[:, :1, : greedy.shape[-1]].tolist() == greedy.tolist()
     assert ((own == END).sum(-1) == 1).all() and not torch.isin(own, torch.tensor([1, 2])).any()
+
+
+def test_steering_names_the_questions_thing_once():
+    model, given = make(steering=100), batch()
+    given["input_ids"] = torch.tensor([[2, 7, 8, END]] * 3)
+    given["attention_mask"] = torch.ones_like(given["input_ids"])
+    plain = model.write_captions(**given, decoding="mixed", seed=0)
+    model.members[0].captioner.is_thing[[7, 9]] = True
+    steered = model.write_captions(**given, decoding="mixed", seed=0)
+    assert (steered[:, 0, 0] == 7).all() and (plain[:, 0, 0] != 7).any() and not (steered[:, 0, :4] == 7).all(1).any()
+    assert torch.equal(steered[:, 1:], plain[:, 1:])
 
 
 def test_samples_follow_the_captioners_probabilities():

@@ -42,7 +42,7 @@ def assert_same_weights(first, second, atol):
 def test_two_processes_give_one_processs_losses_and_metrics(script, scenes, tiny_flags, tmp_path):
     flags = [*tiny_flags, "--data_dir", scenes, "--use_cpu", "--bf16", "false", "--max_steps", 8, "--logging_steps", 1]
     flags += ["--per_device_eval_batch_size", 7, "--optim", "sgd", "--learning_rate", 0.02]
-    flags += ["--adamax", "false"] * (script == "run_captions.py")
+
     runs = {
         "one": (1, ["--per_device_train_batch_size", 48]),
         "two": (2, ["--per_device_train_batch_size", 12, "--gradient_accumulation_steps", 2]),

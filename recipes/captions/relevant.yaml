@@ -7,5 +7,5 @@ sources:
   - {format: lxmert, file: lxmert_okvqa_train.json}
   - {format: coco_captions, file: captions_train2014.json}
 only_captioned_photos: true
-num_train_epochs: 4
+num_train_epochs: 3
 phase2_epochs: 1

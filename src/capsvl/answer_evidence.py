@@ -5,13 +5,12 @@ from torch import Tensor, nn
 
 from .configuration_capsvl import CapsVLConfig
 from .evidence import Reading, WordEvidence
-from .evidence_maps import coarse, combine, cover, outline, presence
+from .evidence_maps import agree, coarse, combine, cover, mix, outline, presence
 from .pointer import Pointer
 
 ANSWERS_SHOWN = 12
 ANSWERS_TAUGHT = 2
 SHARPNESS = 1.25  # of the answers' probabilities, as they weigh the answers' maps
-POINTER_SHARE = 0.4
 POINTER_LOSS_WEIGHT = 5.0
 
 
@@ -52,16 +51,11 @@ class AnswerEvidence(nn.Module):
         return terms, pointed
 
     @torch.no_grad()
-    def _covered(
-        self, index: Tensor, chances: Tensor, evidence: WordEvidence, reading: Reading
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Of the answers `index`: the chance that each cell is on one, that one is a thing, and that it is seen."""
+    def _found(self, index: Tensor, evidence: WordEvidence, reading: Reading) -> tuple[Tensor, Tensor, Tensor]:
+        """For the answers `index`: their maps, and the chances that each names a thing and that it is seen."""
         answers = evidence.words(self.vectors[index])
-        scores, things = reading.photos.scores(answers), chances * answers.thing_logits.sigmoid()
-        seen = things * presence(scores).sigmoid()
-        total = seen.sum(1, keepdim=True)
-        cells = (seen[..., None] * cover(reading.photos.maps(scores))).sum(1) / total.clamp(min=1e-12)
-        return cells, things.sum(1, keepdim=True), total
+        scores = reading.photos.scores(answers)
+        return reading.photos.maps(scores), answers.thing_logits.sigmoid(), presence(scores).sigmoid()
 
     def pointer_loss(self, pointed: Tensor, labels: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
         """Teach the pointer the true answer's own map, as far as that answer is a thing that the evidence finds."""
@@ -69,14 +63,18 @@ class AnswerEvidence(nn.Module):
             chances, index = (labels >= 0).float()[:, None], labels.clamp(min=0)[:, None]
         else:
             chances, index = nn.functional.normalize(labels.float(), p=1).topk(min(ANSWERS_TAUGHT, labels.shape[1]))
-        target, _, weights = self._covered(index, chances, evidence, reading)
-        return POINTER_LOSS_WEIGHT * nn.functional.binary_cross_entropy_with_logits(pointed, target, weights)
+        maps, is_thing, is_seen = self._found(index, evidence, reading)
+        weights = chances * is_thing * is_seen
+        loss = nn.functional.binary_cross_entropy_with_logits(pointed, mix(cover(maps), weights), weights.sum(1, True))
+        return POINTER_LOSS_WEIGHT * loss
 
     @torch.no_grad()
     def shown_map(self, logits: Tensor, pointed: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
         """`(Q, h, w)`: the likeliest answers' maps as far as they name things, and the question's for the rest."""
         top, index = (SHARPNESS * logits.float()).topk(min(ANSWERS_SHOWN, logits.shape[1]))
-        cells, is_thing, _ = self._covered(index, top.softmax(-1), evidence, reading)
-        answer_map, grid = cells.lerp(pointed.sigmoid(), POINTER_SHARE), reading.photos.grid
+        maps, is_thing, is_seen = self._found(index, evidence, reading)
+        weights, grid = top.softmax(-1) * is_thing, reading.photos.grid
         with torch.autocast(logits.device.type, enabled=False):
-            return outline(combine(answer_map, reading.focused(reading.regions.maps), is_thing, grid), grid)
+            answer_map = agree(maps, weights * is_seen.sqrt(), pointed.sigmoid(), grid)
+            shown = combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), grid)
+        return outline(shown, grid)

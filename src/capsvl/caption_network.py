@@ -63,6 +63,7 @@ class CaptionNetwork(nn.Module):
         self.config, size = config, config.hidden_size
         self.words = nn.Embedding(config.vocab_size, config.word_vector_size, config.pad_token_id)
         self.question = nn.GRU(config.word_vector_size, size, batch_first=True)
+        self.bag_of_words = nn.Linear(config.word_vector_size, size) if config.shortcuts else None
         self.cells = nn.Linear(config.visual_feature_size, size)
         self.positions = nn.Embedding(config.grid_size[0] * config.grid_size[1], size)
         self.attention = TopDown(size, size)
@@ -78,7 +79,12 @@ class CaptionNetwork(nn.Module):
 
     def attend(self, input_ids: Tensor, mask: Tensor, features: Tensor, index: Tensor) -> tuple[Tensor, ...]:
         """Return `q`, the attention `(Q, N)`, the attended features `Vq`, and the features that the captioner reads."""
-        question = last_states(self.question(self.words(input_ids))[0], mask)
+        words = self.words(input_ids)
+        question = last_states(self.question(words)[0], mask)
+        if self.bag_of_words is not None:
+            question = question + 0.3 * self.bag_of_words(
+                (words * mask[..., None]).sum(1) / mask.sum(1, True).sqrt().to(words.dtype)
+            )
         question = nn.functional.layer_norm(question, question.shape[-1:])
         rows, columns = self.config.grid_size
         cells = nn.functional.adaptive_avg_pool2d(features, (rows, columns)).flatten(2).mT
@@ -88,12 +94,11 @@ class CaptionNetwork(nn.Module):
         attended = weights[..., None].to(cells.dtype) * cells
         return question, weights, attended, attended if self.config.captions == "relevant" else cells / cells.shape[1]
 
-    def write(self, features: Tensor, decoding: str, count: int, seed: int | None) -> Tensor:
+    def write(self, features: Tensor, input_ids: Tensor, decoding: str, count: int, seed: int | None) -> Tensor:
         if decoding == "beam":
             return self.captioner.beam_search(features, count)
-        if decoding == "greedy":
-            return self.captioner.sample(features, 1, 1, seed)
-        return self.captioner.sample(features, count, int(decoding == "mixed"), seed)
+        count = 1 if decoding == "greedy" else count
+        return self.captioner.sample(features, count, None if decoding == "sample" else input_ids, seed)
 
     def forward(
         self, inputs: tuple[Tensor, ...], caption_ids: Tensor | None, labels: Tensor | None, human: Tensor | None
@@ -103,7 +108,9 @@ class CaptionNetwork(nn.Module):
         photo, adjusted, told, gates = attended.sum(1), weights, 0, None
         if config.captions != "none":
             if caption_ids is None:
-                caption_ids = self.write(described, config.decoding, config.num_captions, None if self.training else 0)
+                caption_ids = self.write(
+                    described, inputs[0], config.decoding, config.num_captions, None if self.training else 0
+                )
             told, gates = self.reader(self.words(caption_ids), caption_ids != config.pad_token_id, question, photo)
             if config.adjust_attention:
                 factors = 1 + self.adjustment(attended * attended.shape[1] ** 0.5, told).sigmoid()

@@ -26,6 +26,7 @@ class Captioner(nn.Module):
         self.config, size = config, config.captioner_size
         # The tokenizer's ids of the words that it knows, in rising order.
         self.tokens: Tensor = nn.Buffer(torch.empty(config.caption_vocab_size, dtype=torch.long))
+        self.is_thing: Tensor = nn.Buffer(torch.empty(config.caption_vocab_size, dtype=torch.bool))
         self.embed_cells = nn.Linear(config.hidden_size, size, bias=False)
         self.words = nn.Embedding(config.caption_vocab_size, size)
         self.attention_lstm = nn.LSTMCell(3 * size, size)
@@ -33,6 +34,7 @@ class Captioner(nn.Module):
         self.query = nn.Linear(size, size // 2)
         self.score = nn.Linear(size // 2, 1, bias=False)
         self.language_lstm = nn.LSTMCell(2 * size, size)
+        self.shortcut = nn.Linear(2 * size, size) if config.shortcuts else None
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.next_word = nn.Linear(size, config.caption_vocab_size)
 
@@ -51,11 +53,15 @@ class Captioner(nn.Module):
         return first, [torch.zeros_like(scene.summary)] * 4
 
     def _step(self, word: Tensor, state: list[Tensor], scene: Scene) -> list[Tensor]:
-        """`state` is the two LSTMs' hidden states and memories; the third gives the next word."""
+        """`state` is the two LSTMs' hidden states and memories. The new one ends with what gives the next word."""
         top = self.attention_lstm(torch.cat([state[2], scene.summary, word], dim=-1), (state[0], state[1]))
         weights = self.score((scene.keys + self.query(top[0])[:, None]).tanh()).softmax(1)
         seen = (weights.mT @ scene.cells)[:, 0]
-        return [*top, *self.language_lstm(torch.cat([seen, top[0]], dim=-1), (state[2], state[3]))]
+        output, memory = self.language_lstm(torch.cat([seen, top[0]], dim=-1), (state[2], state[3]))
+        if self.shortcut is None:
+            return [*top, output, memory, output]
+        skipped = self.shortcut(torch.cat([seen, scene.summary], dim=-1)) * output.sigmoid()
+        return [*top, output, memory, nn.functional.layer_norm(output, output.shape[-1:]) + skipped]
 
     def _read(self, embedded: Tensor, captions: Tensor) -> tuple[list[Tensor], Tensor]:
         """Follow each caption, `(Q, K, T)`, over its own cells. Return the state before each word, and the words."""
@@ -64,7 +70,7 @@ class Captioner(nn.Module):
         outputs = []
         for word in self.words(torch.cat([first[:, None], places[:, :-1]], dim=1)).unbind(1):
             state = self._step(word, state, scene)
-            outputs.append(state[2])
+            outputs.append(state[-1])
         return outputs, places
 
     def log_probabilities(self, features: Tensor, captions: Tensor) -> Tensor:
@@ -99,13 +105,13 @@ class Captioner(nn.Module):
         config, tokens = self.config, self.tokens
         is_pad, is_end = tokens == config.pad_token_id, tokens == config.eos_token_id
         banned = is_pad | (tokens == config.unk_token_id) | (tokens == config.bos_token_id) | (is_end & (step == 0))
-        scores = self.next_word(state[2]).float().log_softmax(-1)
+        scores = self.next_word(state[-1]).float().log_softmax(-1)
         scores = scores.masked_fill(~is_end if step == config.max_caption_tokens else banned, -torch.inf)
         return torch.where(finished[:, None], is_pad.log(), scores)
 
     @torch.no_grad()
-    def sample(self, features: Tensor, count: int, greedy: int, seed: int | None) -> Tensor:
-        """`(Q, count, T)`. The first `greedy` captions take the likeliest word each time.
+    def sample(self, features: Tensor, count: int, question_ids: Tensor | None, seed: int | None) -> Tensor:
+        """`(Q, count, T)`. Given the questions, the first caption is greedy, and steered towards their things.
 
         With a `seed`, every question gets the same noise, so its captions do not depend on its batch.
         """
@@ -113,9 +119,13 @@ class Captioner(nn.Module):
         place, state = self._start(scene)
         finished, written = torch.zeros_like(place, dtype=torch.bool), []
         generator = None if seed is None else torch.Generator().manual_seed(seed)
+        greedy, bonus = int(question_ids is not None), torch.zeros(len(features), len(self.tokens), device=place.device)
+        if question_ids is not None and self.config.captions == "relevant":
+            bonus = bonus.scatter_(1, self._places(question_ids), self.config.steering) * self.is_thing
         for step in range(self.config.max_caption_tokens + 1):
             state = self._step(self.words(place), state, scene)
             scores = self._next_scores(state, finished, step).unflatten(0, (-1, count))
+            scores[:, 0] += bonus.scatter_(1, place[::count, None], 0)
             drawn = scores[:, greedy:]
             uniform = torch.rand_like(drawn) if seed is None else torch.rand(drawn.shape[1:], generator=generator)
             drawn -= uniform.to(drawn.device).clamp_(min=1e-20).log_().neg_().log_()  # the Gumbel-max trick

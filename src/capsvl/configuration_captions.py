@@ -16,6 +16,11 @@ class CaptionVQAConfig(PreTrainedConfig):
         choose_caption: learn only from the human caption whose gradient agrees best with the answer's, not from all.
             It applies to `relevant` captions.
         agreement_threshold: the paper's xi. If no caption's agreement exceeds it, none is learned from.
+        caption_loss_weight: beside the answers' loss.
+        shortcuts: not in the paper. The question's words also skip its GRU, and the cells skip the language LSTM, so a
+            small data set teaches much more in few steps.
+        steering: not in the paper. In writing its first caption, a `relevant` model adds this to the log-probability
+            of each thing that the question names, until it has named it.
         num_captions, max_caption_tokens: how many captions the model writes and reads, and their greatest length.
         decoding: how it writes them when it is given none. See `CaptionVQAModel.write_captions`.
         caption_vocab_size: how many of the tokenizer's tokens the captioner knows.
@@ -29,6 +34,9 @@ class CaptionVQAConfig(PreTrainedConfig):
     adjust_attention: bool = True
     choose_caption: bool = True
     agreement_threshold: float | int = 0.0
+    caption_loss_weight: float | int = 1.0
+    shortcuts: bool = False
+    steering: float | int = 0.0
     num_captions: int = 5
     max_caption_tokens: int = 20
     decoding: Literal["mixed", "greedy", "sample", "beam"] = "mixed"

@@ -13,8 +13,10 @@ AFFINITY_TEMPERATURE = 0.1
 SPREAD_STEPS = 2
 BLUR = 0.03  # of the grid's side
 LEVEL = 0.4
-LEVEL_FALL_WITH_AREA = 0.15
-KEPT_STRENGTH = 0.45
+LEVEL_FALL_WITH_AREA = 0.25
+KEPT_STRENGTH = 0.55
+POINTER_SHARE = 0.2
+BELOW_BEST = 0.85
 NEARNESS = 0.5
 NEAR_SIGMA = 0.15
 WITHIN_PLACE = 1.2
@@ -127,6 +129,31 @@ def outline(maps: Tensor, grid: torch.Size) -> Tensor:
     return torch.where(is_kept, maps, 0.45 * maps).unflatten(-1, grid)
 
 
+def mix(maps: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean of `(Q, words, N)`."""
+    return (nn.functional.normalize(weights, p=1)[..., None] * maps).sum(1)
+
+
+def _off_centre(grid: torch.Size, like: Tensor) -> Tensor:
+    rows, columns = ((cell_centres(n, like) - 0.5).square() for n in grid)
+    return (rows[:, None] + columns).flatten()
+
+
+def agree(maps: Tensor, weights: Tensor, pointed: Tensor, grid: torch.Size) -> Tensor:
+    """One map from several candidate answers' and the pointer's.
+
+    It peaks where evidence is strongest within the most candidates' spans: on the shirt, if the answer is "shirt" or
+    "man". It covers what the candidates at that peak cover.
+    """
+    covered = cover(maps)
+    square = covered.unflatten(-1, grid)
+    spans = square.amax(-1, keepdim=True).minimum(square.amax(-2, keepdim=True)).flatten(-2)
+    best = mix(maps**3, weights).lerp(pointed, 0.5) * mix(spans, weights) ** 1.5 * (-_off_centre(grid, maps)).exp()
+    best = to_peak(best)
+    at_best = (covered * reading_weights(best)[:, None]).sum(-1)
+    return best.maximum(BELOW_BEST * to_peak(mix(covered, weights * at_best).lerp(pointed, POINTER_SHARE)))
+
+
 def combine(answer_map: Tensor, question_map: Tensor, answer_weight: Tensor, grid: torch.Size) -> Tensor:
     """Prefer the answer where it is near what the question names and, slightly, near the middle of the photo.
 
@@ -134,8 +161,7 @@ def combine(answer_map: Tensor, question_map: Tensor, answer_weight: Tensor, gri
     thing stays the brightest part.
     """
     question_map = to_peak(question_map)
-    rows, columns = ((cell_centres(n, answer_map) - 0.5).square() for n in grid)
-    answer_map = answer_map * (-(rows[:, None] + columns)).exp().flatten()
+    answer_map = answer_map * (-_off_centre(grid, answer_map)).exp()
     answer_map = to_peak(answer_map * (1 - NEARNESS + NEARNESS * to_peak(blur(question_map, grid, NEAR_SIGMA))))
     answer_area, question_area = ((part > LEVEL).float().mean(-1, keepdim=True) for part in (answer_map, question_map))
     around = (to_peak(blur(answer_map, grid, NEAR_SIGMA)) * reading_weights(question_map)).sum(-1, keepdim=True)

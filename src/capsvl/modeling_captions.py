@@ -42,6 +42,7 @@ class CaptionVQAModel(GridModel):
             init.normal_(module.weight, std=0.5)
         elif isinstance(module, Captioner):
             init.copy_(module.tokens, torch.arange(len(module.tokens)))
+            init.zeros_(module.is_thing)
         else:
             super()._init_weights(module)
 
@@ -97,7 +98,7 @@ class CaptionVQAModel(GridModel):
             raise ValueError(f"decoding is {decoding!r}, and must be greedy, sample, beam or mixed")
         member = self.members[0]
         *_, described = member.attend(*self._inputs(input_ids, visual_features, attention_mask, image_index))
-        return member.write(described, decoding, count or self.config.num_captions, seed)
+        return member.write(described, input_ids, decoding, count or self.config.num_captions, seed)
 
     @can_return_tuple
     def forward(
@@ -127,10 +128,11 @@ class CaptionVQAModel(GridModel):
             return torch.stack([part[name] for part in parts]).mean(0)
 
         losses = {name: mean([output.losses for output in outputs], name) for name in outputs[0].losses}
+        weights = {"answers": 1, "captions": self.config.caption_loss_weight}
         return replace(
             outputs[0],
             logits=mean(outputs, "logits"),
-            loss=torch.stack(list(losses.values())).sum() if losses else None,
+            loss=torch.stack([weights[name] * value for name, value in losses.items()]).sum() if losses else None,
             losses=losses or None,
             **{n: mean(outputs, n) if output_grounding else None for n in ("grounding", "unadjusted_grounding")},
         )

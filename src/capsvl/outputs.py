@@ -57,7 +57,7 @@ class CaptionVQAOutput(ModelOutput):
     """
     Attributes:
         logits: `(Q, answers)`.
-        losses: each term of `loss`, by name.
+        losses: each term of `loss`, by name, before its weight.
         caption_ids: `(Q, captions, tokens)`, the captions that were read. Of its own, the model's best is first.
         word_weights: the same shape: each word's gate, from 0 to 1, and 0 for padding.
         chosen_captions: `(Q,)`, which of `caption_labels` was learned from, or -1 for none.

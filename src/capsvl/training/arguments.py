@@ -104,7 +104,7 @@ class CaptionArguments(HumanMapArguments):
     layout: str | None = option(None, "which questions, if the folder has several kinds", choices=list(LAYOUTS))
     only_captioned_photos: bool = option(False, "train only on the photos that have captions")
     phase2_epochs: float | None = option(None, "on sampled captions (default: half of --num_train_epochs; 0 for none)")
-    adamax: bool = option(True, "use AdaMax, as the paper does, in place of --optim")
+    adamax: bool = option(False, "use AdaMax in place of --optim, as the paper and its preset do")
     oracle: bool = option(False, "also score the first phase's model given the evaluated photos' human captions")
     ensemble_with: list[str] = field(
         default_factory=list, metadata={"help": "checkpoints to join with --model_name_or_path, evaluate and save"}

@@ -23,6 +23,7 @@ from .word_vectors import load_token_vectors
 ADJUSTABLE = (
     *("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type"),
     *("choose_caption", "agreement_threshold", "num_captions", "max_caption_tokens", "decoding"),
+    *("caption_loss_weight", "steering"),
 )
 
 

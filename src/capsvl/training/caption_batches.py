@@ -28,15 +28,15 @@ class HumanCaptions:
         rows = (rows if rng is None else rng.permutation(rows))[:most]
         return [self.corpus.table.data.column("text")[row].as_py() for row in rows.tolist()]
 
-    def common_tokens(self, tokenizer: Any, most: int) -> list[int]:
-        """The captioner's vocabulary, in rising order."""
+    def common_tokens(self, tokenizer: Any, most: int) -> dict[int, int]:
+        """The captioner's vocabulary, in rising order, with how often each token is used."""
         uses: Counter[int] = Counter()
         for part in filter(len, self.corpus.scan("text")):
-            for ids in tokenizer(part["text"].to_pylist(), add_special_tokens=False).input_ids:
-                uses.update(ids)
+            for ids in tokenizer(part["text"].to_pylist()).input_ids:
+                uses.update(ids[1:])
         special = {tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.cls_token_id, tokenizer.sep_token_id}
         common = [token for token, count in uses.most_common() if count >= LEAST_USES and token not in special]
-        return sorted([*special, *common[: most - len(special)]])
+        return {token: uses[token] for token in sorted([*special, *common[: most - len(special)]])}
 
 
 class CaptionBatches(AnswerBatches):

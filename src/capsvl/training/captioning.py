@@ -21,6 +21,7 @@ from .caption_batches import CaptionBatches, HumanCaptions
 from .corpus import Corpus
 from .evaluation import in_turns, score_oracle
 from .finetuning import AnswerRun
+from .photo_words import nouns_of
 from .word_vectors import token_vectors
 
 FIRST_PHASE = "phase1"
@@ -44,10 +45,15 @@ def _new_model(job: AnswerRun, answers: list[str], human: HumanCaptions) -> Capt
     config.update({"feature_source": job.processor.image_processor.backbone})
     set_seed(job.args.seed)
     model, vectors = CaptionVQAModel(config), token_vectors(tokenizer, job.run.word_vectors, config.word_vector_size)
+    nouns = nouns_of(job.splits.corpora["train"])
+    things = [bool(nouns.is_thing(word)) for word in tokenizer.convert_ids_to_tokens(list(tokens))]
+    uses = torch.tensor(list(tokens.values())) + 1
     for member in model.members:
         member.words.weight.data.copy_(vectors)
         if config.captions != "none":
-            member.captioner.tokens.copy_(torch.tensor(tokens))
+            member.captioner.tokens.copy_(torch.tensor(list(tokens)))
+            member.captioner.is_thing.copy_(torch.tensor(things))
+            member.captioner.next_word.bias.data.copy_((uses / uses.sum()).log())
     model.set_answers(answers)
     return model
 
@@ -86,7 +92,9 @@ def _sample_captions(path: Path, model: CaptionVQAModel, batches: CaptionBatches
     PartialState().wait_for_everyone()
 
 
-def _train(job: AnswerRun, run: CaptionArguments, model: CaptionVQAModel, human: HumanCaptions) -> list[CaptionVQAModel]:
+def _train(
+    job: AnswerRun, run: CaptionArguments, model: CaptionVQAModel, human: HumanCaptions
+) -> list[CaptionVQAModel]:
     """Return the model after each phase."""
     args, batches = job.args, job.batches(CaptionBatches, model)
     optimizer = torch.optim.Adamax if run.adamax else None
@@ -171,5 +179,7 @@ def train_captions(run: CaptionArguments, args: TrainingArguments, settings: Map
     job.save(models[-1], job.output.path)
     results = job.predict_and_score(models[-1])
     if oracle:  # the first phase's model is the one that learned to read human captions
-        results |= score_oracle(job.output.path, run, job.predictor(models[0]), job.splits, job.features["eval"], oracle)
+        results |= score_oracle(
+            job.output.path, run, job.predictor(models[0]), job.splits, job.features["eval"], oracle
+        )
     job.finish(results)

@@ -35,12 +35,16 @@ def _rows(corpus: Corpus, *columns: str) -> Iterator[dict[str, Any]]:
     return (row for part in corpus.scan(*columns) for row in part.to_pylist())
 
 
+def nouns_of(corpus: Corpus) -> Nouns:
+    sample = corpus.where(np.arange(0, len(corpus), len(corpus) // TEXTS_FOR_NOUNS + 1))
+    return Nouns(text for row in _rows(sample, "text", "answers") for text in [row["text"], *row["answers"][:1]])
+
+
 class PhotoWords:
     """A vocabulary, which of its words each image has, and which of them name things."""
 
     def __init__(self, corpus: Corpus, tokenizer: Any) -> None:
-        sample = corpus.where(np.arange(0, len(corpus), len(corpus) // TEXTS_FOR_NOUNS + 1))
-        nouns = Nouns(text for row in _rows(sample, "text", "answers") for text in [row["text"], *row["answers"][:1]])
+        nouns = nouns_of(corpus)
         self.words = [word for word, _ in nouns.uses.most_common(MOST_WORDS)]
         self.token_ids = tokenizer(self.words, add_special_tokens=False, padding=True, return_tensors="pt").input_ids
         self.things = np.array([{True: 1.0, False: 0.0, None: -1.0}[nouns.is_thing(word)] for word in self.words])

@@ -36,14 +36,16 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def _with_captions(like: str, hidden: int, inner: int, batch: int, **config: Any) -> dict[str, Any]:
-    sizes = {"hidden_size": hidden, "reader_size": inner, "captioner_size": inner, "word_vector_size": min(inner, 256)}
-    options = {"learning_rate": 4e-3, "per_device_train_batch_size": batch, "weight_decay": 0.0}
-    return PRESETS[like] | {"config": sizes | config, "options": options}
+    config |= {"hidden_size": hidden, "reader_size": inner // 2, "captioner_size": inner, "word_vector_size": inner}
+    config |= {"shortcuts": True, "caption_loss_weight": 0.1, "steering": 4.0}
+    options = {"learning_rate": 3e-3 * min(256 / hidden, 1), "per_device_train_batch_size": batch}
+    return PRESETS[like] | {"config": config, "options": options | {"questions_per_photo": 2}}
 
 
 CAPTION_PRESETS: dict[str, dict[str, Any]] = {
     "tiny": _with_captions("tiny", 64, 48, 32, hidden_dropout_prob=0.0, max_caption_tokens=12),
-    "small": _with_captions("small", 256, 128, 64, hidden_dropout_prob=0.1, max_caption_tokens=14),
+    "small": _with_captions("small", 256, 128, 32, hidden_dropout_prob=0.1, max_caption_tokens=14),
     "base": _with_captions("base", 768, 384, 256),
-    "paper": PRESETS["paper"] | {"options": {"learning_rate": 2e-3, "per_device_train_batch_size": 384}},
+    "paper": PRESETS["paper"]
+    | {"options": {"learning_rate": 2e-3, "per_device_train_batch_size": 384, "adamax": True}},
 }
