@@ -158,15 +158,18 @@ def test_greedy_is_a_beam_of_one_and_leads_the_default():
     assert ((own == END).sum(-1) == 1).all() and not torch.isin(own, torch.tensor([1, 2])).any()
 
 
-def test_steering_names_the_questions_thing_once():
-    model, given = make(steering=100), batch()
-    given["input_ids"] = torch.tensor([[2, 7, 8, END]] * 3)
-    given["attention_mask"] = torch.ones_like(given["input_ids"])
-    plain = model.write_captions(**given, decoding="mixed", seed=0)
+@pytest.mark.parametrize("answer", ["yes", "no"])
+def test_steering_names_the_questions_thing_once_unless_the_answer_denies_it(answer):
+    model = make(steering=100, id2label=dict.fromkeys(range(5), answer))
+    given = {"input_ids": torch.tensor([[2, 7, 8, END]] * 2), "visual_features": batch()["visual_features"]}
+    plain = model(**given).caption_ids
     model.members[0].captioner.is_thing[[7, 9]] = True
-    steered = model.write_captions(**given, decoding="mixed", seed=0)
-    assert (steered[:, 0, 0] == 7).all() and (plain[:, 0, 0] != 7).any() and not (steered[:, 0, :4] == 7).all(1).any()
-    assert torch.equal(steered[:, 1:], plain[:, 1:])
+    steered = model(**given).caption_ids
+    assert torch.equal(steered[:, 1:], plain[:, 1:]) and (plain[:, 0, 0] != 7).any()
+    if answer == "no":
+        assert torch.equal(steered, plain)
+    else:
+        assert (steered[:, 0, 0] == 7).all() and not (steered[:, 0, :4] == 7).all(1).any()
 
 
 def test_samples_follow_the_captioners_probabilities():

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+DENIALS = ("no", "0", "none", "nothing")
+"""Answers that deny what their question presupposes."""
+
 
 class GridModel(PreTrainedModel):
     """A model of questions about photos, which it reads as grids of features."""

@@ -1,9 +1,11 @@
 """The network of Wu, Hu and Mooney (2019), block by block. Shapes are as in `captioner.py`."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from .base import soft_score_loss
+from .base import DENIALS, soft_score_loss
 from .captioner import Captioner
 from .configuration_captions import CaptionVQAConfig
 from .outputs import CaptionVQAOutput
@@ -94,28 +96,48 @@ class CaptionNetwork(nn.Module):
         attended = weights[..., None].to(cells.dtype) * cells
         return question, weights, attended, attended if self.config.captions == "relevant" else cells / cells.shape[1]
 
-    def write(self, features: Tensor, input_ids: Tensor, decoding: str, count: int, seed: int | None) -> Tensor:
+    def write(self, features: Tensor, decoding: str, count: int, seed: int | None) -> Tensor:
         if decoding == "beam":
             return self.captioner.beam_search(features, count)
-        count = 1 if decoding == "greedy" else count
-        return self.captioner.sample(features, count, None if decoding == "sample" else input_ids, seed)
+        return self.captioner.sample(features, 1 if decoding == "greedy" else count, decoding != "sample", seed)
+
+    def _answer(self, question: Tensor, attended: Tensor, captions: Tensor | None) -> tuple[Tensor, Any, Any]:
+        """The logits, each cell's factor, and each caption word's gate."""
+        photo, told, gates = attended.sum(1), 0, None
+        factors: Any = 1
+        if captions is not None:
+            told, gates = self.reader(self.words(captions), captions != self.config.pad_token_id, question, photo)
+            if self.config.adjust_attention:
+                factors = 1 + self.adjustment(attended * attended.shape[1] ** 0.5, told).sigmoid()
+                photo = (factors[..., None].to(attended.dtype) * attended).sum(1)
+        return self.classifier(self.from_question(question) * (self.from_photo(photo) + told)), factors, gates
+
+    @torch.no_grad()
+    def _own_captions(self, input_ids: Tensor, question: Tensor, attended: Tensor, described: Tensor) -> Tensor:
+        config = self.config
+        captions = self.write(described, config.decoding, config.num_captions, None if self.training else 0)
+        if not (config.steering and config.captions == "relevant" and config.decoding in ("mixed", "greedy")):
+            return captions
+        # "Is there a dog? No" must not be steered towards a dog, so a first answer decides.
+        answers = self._answer(question, attended, captions)[0].argmax(-1).tolist()
+        affirmed = input_ids.new_tensor([config.id2label[answer].lower() not in DENIALS for answer in answers])
+        favoured = input_ids.where(affirmed[:, None].bool(), config.pad_token_id)
+        parts = [self.captioner.sample(described, 1, True, 0, favoured), captions[:, 1:]]
+        length = max(part.shape[-1] for part in parts)
+        padded = [nn.functional.pad(part, (0, length - part.shape[-1]), value=config.pad_token_id) for part in parts]
+        return torch.cat(padded, dim=1)
 
     def forward(
         self, inputs: tuple[Tensor, ...], caption_ids: Tensor | None, labels: Tensor | None, human: Tensor | None
     ) -> CaptionVQAOutput:
         config = self.config
         question, weights, attended, described = self.attend(*inputs)
-        photo, adjusted, told, gates = attended.sum(1), weights, 0, None
-        if config.captions != "none":
-            if caption_ids is None:
-                caption_ids = self.write(
-                    described, inputs[0], config.decoding, config.num_captions, None if self.training else 0
-                )
-            told, gates = self.reader(self.words(caption_ids), caption_ids != config.pad_token_id, question, photo)
-            if config.adjust_attention:
-                factors = 1 + self.adjustment(attended * attended.shape[1] ** 0.5, told).sigmoid()
-                photo, adjusted = (factors[..., None].to(attended.dtype) * attended).sum(1), weights * factors
-        logits = self.classifier(self.from_question(question) * (self.from_photo(photo) + told))
+        if config.captions == "none":
+            caption_ids = None
+        elif caption_ids is None:
+            caption_ids = self._own_captions(inputs[0], question, attended, described)
+        logits, factors, gates = self._answer(question, attended, caption_ids)
+        adjusted = weights * factors
 
         losses, chosen = {} if labels is None else {"answers": soft_score_loss(logits, labels)}, None
         if human is not None and config.captions != "none":
@@ -123,7 +145,7 @@ class CaptionNetwork(nn.Module):
         return CaptionVQAOutput(
             logits=logits,
             losses=losses,
-            caption_ids=None if gates is None else caption_ids,
+            caption_ids=caption_ids,
             word_weights=gates,
             chosen_captions=chosen,
             grounding=(adjusted / adjusted.sum(-1, keepdim=True)).unflatten(-1, config.grid_size),

@@ -110,8 +110,10 @@ class Captioner(nn.Module):
         return torch.where(finished[:, None], is_pad.log(), scores)
 
     @torch.no_grad()
-    def sample(self, features: Tensor, count: int, question_ids: Tensor | None, seed: int | None) -> Tensor:
-        """`(Q, count, T)`. Given the questions, the first caption is greedy, and steered towards their things.
+    def sample(
+        self, features: Tensor, count: int, greedy: bool, seed: int | None, favoured: Tensor | None = None
+    ) -> Tensor:
+        """`(Q, count, T)`. The first caption may be `greedy`, and is steered to the things among `favoured` tokens.
 
         With a `seed`, every question gets the same noise, so its captions do not depend on its batch.
         """
@@ -119,14 +121,14 @@ class Captioner(nn.Module):
         place, state = self._start(scene)
         finished, written = torch.zeros_like(place, dtype=torch.bool), []
         generator = None if seed is None else torch.Generator().manual_seed(seed)
-        greedy, bonus = int(question_ids is not None), torch.zeros(len(features), len(self.tokens), device=place.device)
-        if question_ids is not None and self.config.captions == "relevant":
-            bonus = bonus.scatter_(1, self._places(question_ids), self.config.steering) * self.is_thing
+        bonus = torch.zeros(len(features), len(self.tokens), device=place.device)
+        if favoured is not None:
+            bonus = bonus.scatter_(1, self._places(favoured), self.config.steering) * self.is_thing
         for step in range(self.config.max_caption_tokens + 1):
             state = self._step(self.words(place), state, scene)
             scores = self._next_scores(state, finished, step).unflatten(0, (-1, count))
             scores[:, 0] += bonus.scatter_(1, place[::count, None], 0)
-            drawn = scores[:, greedy:]
+            drawn = scores[:, int(greedy) :]
             uniform = torch.rand_like(drawn) if seed is None else torch.rand(drawn.shape[1:], generator=generator)
             drawn -= uniform.to(drawn.device).clamp_(min=1e-20).log_().neg_().log_()  # the Gumbel-max trick
             place = scores.argmax(-1).flatten()

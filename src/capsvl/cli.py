@@ -15,7 +15,9 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add("--model", default=STARTER_CHECKPOINT, help="a checkpoint's folder or Hub id (default: the starter)")
     add("--readout", choices=READOUTS, help="how to read the map (default: the model's own)")
     add("--backbone", help="a local copy of the model's backbone, for a machine with no network")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--float32", action="store_true", help="even where the hardware runs bfloat16 natively")
+    add("--int8", action="store_true", help="faster for large models, on a CPU that runs bfloat16 natively")
 
 
 def _add_ask(parser: argparse.ArgumentParser) -> None:

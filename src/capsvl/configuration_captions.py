@@ -19,8 +19,8 @@ class CaptionVQAConfig(PreTrainedConfig):
         caption_loss_weight: beside the answers' loss.
         shortcuts: not in the paper. The question's words also skip its GRU, and the cells skip the language LSTM, so a
             small data set teaches much more in few steps.
-        steering: not in the paper. In writing its first caption, a `relevant` model adds this to the log-probability
-            of each thing that the question names, until it has named it.
+        steering: not in the paper. Unless its answer is "no" or "0", a `relevant` model rewrites its greedy caption,
+            adding this to the log-probability of each thing that the question names, until it has named it.
         num_captions, max_caption_tokens: how many captions the model writes and reads, and their greatest length.
         decoding: how it writes them when it is given none. See `CaptionVQAModel.write_captions`.
         caption_vocab_size: how many of the tokenizer's tokens the captioner knows.

@@ -24,12 +24,12 @@ class TextEncoder(nn.Module):
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
 
-    def forward(self, tokens: Tensor, bias: Tensor) -> list[Tensor]:
+    def forward(self, tokens: Tensor, bias: Tensor, real: Tensor | None = None) -> list[Tensor]:
         """Take token ids, or with word evidence their vectors. Return each layer's output, `(Q, T, d)`."""
         states = self.dropout(self.norm(self.words(tokens) + self.positions.weight[: tokens.shape[1]]))
         outputs = []
         for layer in self.layers:
-            states, _ = layer(states, bias)
+            states, _ = layer(states, bias, None, False, real)
             outputs.append(states)
         return outputs
 
@@ -133,13 +133,16 @@ class CoAttention(nn.Module):
         text_bias: Tensor,
         visual_bias: Tensor | None,
         rows: tuple[int | None, int | None],
+        real_text: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return the first `rows` of each stream, and the last text-to-image attention `(Q, heads, rows, 1 + N)`."""
         attention = None
         for index, (text_layer, visual_layer) in enumerate(zip(self.text_layers, self.visual_layers, strict=True)):
             last = index == len(self.text_layers) - 1
             text_rows, visual_rows = rows if last else (None, None)
-            new_text, attention = text_layer(text[:, :text_rows], visual_bias, visual, last)
+            new_text, attention = text_layer(
+                text[:, :text_rows], visual_bias, visual, last, None if text_rows else real_text
+            )
             visual, _ = visual_layer(visual[:, :visual_rows], text_bias, text)
             text = new_text
         return text, visual, attention

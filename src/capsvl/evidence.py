@@ -70,10 +70,11 @@ class Reading(NamedTuple):
         """The mean over the regions of `(Q, R, x)`, by their weights."""
         return (self.focus[..., None] * values).sum(1)
 
-    @torch.no_grad()
     def word_maps(self) -> Tensor:
         """`(Q, T, h, w)`"""
-        return outline(self.photos.maps(self.photos.scores(self.words)), self.photos.grid) * self.mask[..., None, None]
+        with torch.no_grad():
+            maps = self.photos.maps(self.photos.scores(self.words))
+        return outline(maps, self.photos.grid) * self.mask[..., None, None]
 
 
 class Photos:

@@ -17,9 +17,11 @@ from transformers.utils import logging
 
 from .configuration_capsvl import CapsVLConfig
 from .errors import InputError
+from .packed_layers import can_pack, pack_all
 from .photos import open_photo
 
 PHOTOS_AT_ONCE = 8
+PACKED_BACKBONES = ("resnet", "dinov2", "dinov2_with_registers", "vit")  # others may read their layers' weights
 WEIGHTS = "model*.safetensors"
 GQA_SPATIAL = "gqa_spatial"
 """In place of a backbone's name: the features that GQA ships, which no processor can compute."""
@@ -38,7 +40,7 @@ def _load_backbone(
         model, report = AutoModel.from_pretrained(
             name,
             revision=revision,
-            dtype=dtype,
+            dtype=torch.float32,
             attn_implementation=kernel,
             use_safetensors=True,
             output_loading_info=True,
@@ -47,7 +49,11 @@ def _load_backbone(
         logging.set_verbosity(verbosity)
     if missing := [key for key in report["missing_keys"] if "pooler" not in key and "num_batches" not in key]:
         raise InputError(f"the backbone {name} lacks the weights {missing[0]}")
-    return model.to(device, memory_format=torch.channels_last).eval().requires_grad_(False)
+    if can_pack(device, dtype) and model.config.model_type in PACKED_BACKBONES:
+        pack_all(model)
+        dtype = torch.float32  # for the rest: a transformer's running sum loses most in low precision
+    model.input_dtype = dtype
+    return model.to(device, dtype, memory_format=torch.channels_last).eval().requires_grad_(False)
 
 
 class CapsVLImageProcessor(BaseImageProcessor):
@@ -78,7 +84,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
         self.backbone_revision, self.backbone_sha256 = backbone_revision, backbone_sha256
         self.size = {"height": size, "width": size} if isinstance(size, int) else dict(size)
         self.image_mean, self.image_std = image_mean, image_std
-        self._device, self._dtype = torch.device("cpu"), torch.float32
+        self.to("cpu")
 
     def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> "CapsVLImageProcessor":
         """Choose where, and at what precision, the backbone runs. This is not saved."""
@@ -155,7 +161,7 @@ class CapsVLImageProcessor(BaseImageProcessor):
         pixels = ((torch.from_numpy(np.stack(resized)).to(self._device) / 255 - mean) / std).permute(0, 3, 1, 2)
         options = {"interpolate_pos_encoding": True} if model.config.model_type in ("vit", "deit", "beit") else {}
         with torch.autocast(self._device.type, enabled=False):
-            states = model(pixels.to(self._dtype), **options).last_hidden_state
+            states = model(pixels.to(model.input_dtype), **options).last_hidden_state
         if states.ndim == 4:
             return states
         # A transformer's patches come last, after its class and register tokens.

@@ -13,6 +13,11 @@ def padding_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
     return (mask[:, None, None, :] == 0).to(dtype) * -1e4
 
 
+def real_tokens(mask: Tensor) -> Tensor | None:
+    """The places of the tokens that are not padding. Counting them would stall a GPU, and break a compiled graph."""
+    return mask.flatten().nonzero()[:, 0] if mask.is_cpu and not torch.compiler.is_compiling() else None
+
+
 def eager_attention(
     _: nn.Module, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scaling: float, dropout: float
 ) -> tuple[Tensor, Tensor]:
@@ -36,14 +41,23 @@ class Layer(GradientCheckpointingLayer):
         self.attention_output = nn.Linear(size, size)
         self.attention_norm = nn.LayerNorm(size, config.layer_norm_eps)
         self.expand = nn.Linear(size, config.intermediate_size)
+        self.activation = nn.GELU()
         self.contract = nn.Linear(config.intermediate_size, size)
         self.output_norm = nn.LayerNorm(size, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
     def forward(
-        self, states: Tensor, bias: Tensor | None = None, context: Tensor | None = None, need_weights: bool = False
+        self,
+        states: Tensor,
+        bias: Tensor | None = None,
+        context: Tensor | None = None,
+        need_weights: bool = False,
+        real: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the new states, and the attention `(batch, heads, queries, keys)` if it is needed."""
+        """Return the new states, and the attention `(batch, heads, queries, keys)` if it is needed.
+
+        Given `real_tokens`, padding skips the feed-forward block.
+        """
         inputs = self.attention_norm(states) if self.norm_first else states
         context = inputs if context is None else context
         query, key, value = (
@@ -62,9 +76,13 @@ class Layer(GradientCheckpointingLayer):
         )
         states = states + self.dropout(self.attention_output(attended.flatten(2)))
         if self.norm_first:
-            return states + self._feed_forward(self.output_norm(states)), weights
+            return states + self._feed_forward(self.output_norm(states), real), weights
         states = self.attention_norm(states)
-        return self.output_norm(states + self._feed_forward(states)), weights
+        return self.output_norm(states + self._feed_forward(states, real)), weights
 
-    def _feed_forward(self, states: Tensor) -> Tensor:
-        return self.dropout(self.contract(nn.functional.gelu(self.expand(states))))
+    def _feed_forward(self, states: Tensor, real: Tensor | None) -> Tensor:
+        rows = states if real is None else states.flatten(0, 1).index_select(0, real)
+        rows = self.dropout(self.contract(self.activation(self.expand(rows))))
+        if real is None:
+            return rows
+        return rows.new_zeros(states.shape[:2].numel(), rows.shape[1]).index_copy_(0, real, rows).view_as(states)

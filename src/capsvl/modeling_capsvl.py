@@ -22,7 +22,7 @@ from .configuration_capsvl import CapsVLConfig
 from .encoders import CoAttention, PhotoEncoder, TextEncoder, VisualEncoder
 from .evidence import Focus, Reading, WordEvidence, Words, at_tokens, unit_cells
 from .evidence_maps import outline
-from .layers import padding_bias
+from .layers import padding_bias, real_tokens
 from .outputs import CapsVLOutput
 
 IGNORE = -100
@@ -158,16 +158,16 @@ class CapsVLModel(CapsVLPreTrainedModel):
             raise ValueError(f"a text has {input_ids.shape[1]} tokens; the limit is {limit}")
         features, grid = visual_features.to(self.dtype), visual_features.shape[2:]
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        text_bias = padding_bias(mask, self.dtype)
+        text_bias, real = padding_bias(mask, self.dtype), real_tokens(mask)
 
         if self.config.grounding == "attention":
-            text_layers = self.text_encoder(input_ids, text_bias)
+            text_layers = self.text_encoder(input_ids, text_bias, real)
             content = self.photo_encoder(features).index_select(0, image_index)
             positions, guides = self.photo_encoder.positions_on(grid), [states[:, :1] for states in text_layers]
             reading = visual_bias = None
         else:
             vectors, word_number = self.evidence.word_vectors(input_ids, mask)
-            text_layers = self.text_encoder(vectors, text_bias)
+            text_layers = self.text_encoder(vectors, text_bias, real)
             photos = self.evidence.photos(features, image_index)
             with torch.no_grad():
                 words = self.evidence.words(vectors)
@@ -183,7 +183,7 @@ class CapsVLModel(CapsVLPreTrainedModel):
             )
 
         visual, masks = self.visual_encoder(content, positions, torch.stack(guides, dim=1), visual_bias)
-        text, visual, attention = self.co_attention(text_layers[-1], visual, text_bias, visual_bias, rows)
+        text, visual, attention = self.co_attention(text_layers[-1], visual, text_bias, visual_bias, rows, real)
         pooled = self.pooler(torch.cat([text[:, 0], visual[:, 0]], dim=-1)).tanh()
 
         fields = {"text_hidden_state": text, "visual_hidden_state": visual, "pooler_output": pooled}
@@ -362,7 +362,8 @@ class CapsVLForPreTraining(CapsVLWithAnswers):
         output = self._answer(*inputs, text_rows=None, labels=labels, evidence_labels=evidence_labels)
         text = output.text_hidden_state
         assert text is not None
-        if word_labels is not None:
+        # Picking out the masked words needs their count, which would stall a GPU; there, every word is scored.
+        if word_labels is not None and not (self.training and real_tokens(word_labels) is None):
             text, word_labels = text[word_labels != IGNORE], word_labels[word_labels != IGNORE]
         if self.config.grounding == "attention":
             word_logits = self.word_head(text) @ self.capsvl.text_encoder.words.weight.T
@@ -376,7 +377,7 @@ class CapsVLForPreTraining(CapsVLWithAnswers):
             "answers": (output.logits, labels),
         }
         losses = {
-            name: mean_cross_entropy(logits, targets, (label_counts or {}).get(name))
+            name: mean_cross_entropy(logits.flatten(0, -2), targets.flatten(), (label_counts or {}).get(name))
             for name, (logits, targets) in tasks.items()
             if targets is not None
         }

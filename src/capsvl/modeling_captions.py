@@ -85,7 +85,7 @@ class CaptionVQAModel(GridModel):
         count: int | None = None,
         seed: int | None = None,
     ) -> Tensor:
-        """Token ids, `(questions, captions, tokens)`, for the tokenizer's `batch_decode`.
+        """Token ids, `(questions, captions, tokens)`, for the tokenizer's `batch_decode`. They are not steered.
 
         Args:
             decoding: `greedy` writes one caption; `sample` and `beam` write `count`, by default `num_captions`;
@@ -98,7 +98,7 @@ class CaptionVQAModel(GridModel):
             raise ValueError(f"decoding is {decoding!r}, and must be greedy, sample, beam or mixed")
         member = self.members[0]
         *_, described = member.attend(*self._inputs(input_ids, visual_features, attention_mask, image_index))
-        return member.write(described, input_ids, decoding, count or self.config.num_captions, seed)
+        return member.write(described, decoding, count or self.config.num_captions, seed)
 
     @can_return_tuple
     def forward(

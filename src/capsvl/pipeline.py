@@ -1,5 +1,6 @@
 """The transformers pipeline task. Importing `capsvl` registers it."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -55,9 +56,9 @@ class GroundedVQAPipeline(Pipeline):
     _load_image_processor = _load_video_processor = _load_feature_extractor = _load_tokenizer = False
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict, dict, dict]:
-        if unknown := options.keys() - {"readout", "float32", "top_k", "words"}:
+        if unknown := options.keys() - {"readout", "float32", "int8", "top_k", "words"}:
             raise TypeError(f"unknown option {min(unknown)!r}")
-        forward = {name: options.pop(name) for name in ("readout", "float32") if name in options}
+        forward = {name: options.pop(name) for name in ("readout", "float32", "int8") if name in options}
         return {}, forward, options
 
     def __call__(self, image: Any, question: Any = None, **options: Any) -> Any:
@@ -68,7 +69,7 @@ class GroundedVQAPipeline(Pipeline):
             question: one, or a list. One photo or one question goes with each of the other; lists go in pairs.
             top_k: how many `answers` to give (5).
             words: also give each word's map, or from a caption model each caption word's weight.
-            readout, float32: as on the command line.
+            readout, float32, int8: as on the command line.
 
         Returns:
             A result for a single question, a list for lists, and an iterator for anything else. A result has
@@ -76,9 +77,7 @@ class GroundedVQAPipeline(Pipeline):
             several, one that failed has `error` in their place; a single one raises it.
         """
         _, forward, shaping = self._sanitize_parameters(**options)
-        forward = self._forward_params | forward
-        dtype = torch.float32 if forward.get("float32") else native_dtype(self.device)
-        predictor = Predictor(self.model, self.processor, forward.get("readout"), dtype)
+        predictor = copy.copy(self._predictor(**self._forward_params | forward))
         predictor.wants_word_maps = bool((self._postprocess_params | shaping).get("words"))
         outcomes = self._forward(map(self.preprocess, _pairs(image, question)), predictor)
         results = (self.postprocess(outcome, predictor, **self._postprocess_params | shaping) for outcome in outcomes)
@@ -88,6 +87,15 @@ class GroundedVQAPipeline(Pipeline):
                 raise InputError(result["error"])
             return result
         return list(results) if question is not None or isinstance(image, list | tuple) else results
+
+    def _predictor(self, readout: str | None = None, float32: bool = False, int8: bool = False) -> Predictor:
+        """Laying a large model out for speed takes a while, so it is kept until the options or the weights change."""
+        dtype = torch.float32 if float32 else native_dtype(self.device)
+        weights = [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in self.model.parameters()]
+        key = (readout, dtype, int8, weights, self.model.training, id(self.processor))
+        if getattr(self, "_kept", (None,))[0] != key:
+            self._kept = (key, Predictor(self.model, self.processor, readout, dtype, int8))
+        return self._kept[1]
 
     def preprocess(self, row: Any) -> Job | InputError:
         if isinstance(row, Mapping) and {"image", "question"} <= row.keys():

@@ -11,11 +11,13 @@ import torch
 from .configuration_capsvl import CapsVLConfig
 from .configuration_captions import CaptionVQAConfig
 from .errors import InputError
+from .fast_inference import twin
 from .hardware import best_device, native_dtype
 from .image_processing_capsvl import GQA_SPATIAL
 from .metrics.maps import detect_boxes
 from .modeling_capsvl import CapsVLForQuestionAnswering
 from .modeling_captions import CaptionVQAModel
+from .packed_layers import can_pack
 from .photos import open_photo
 from .processing_capsvl import CapsVLProcessor
 from .readouts import check_readout, read_out
@@ -92,21 +94,33 @@ class Predictor:
         processor: CapsVLProcessor,
         readout: str | None = None,
         dtype: torch.dtype = torch.float32,
+        int8: bool = False,
     ) -> None:
         check_readout(readout, model.config)
         self.model, self.processor, self.readout, self.dtype = model.eval(), processor, readout, dtype
         processor.image_processor.to(model.device, dtype)
+        self.autocasts = dtype != torch.float32 and (int8 or model.config.hidden_size >= WIDE_MODEL)
+        if int8 and not (
+            can_pack(model.device, dtype) and isinstance(model.config, CapsVLConfig) and readout != "gradcam"
+        ):
+            raise InputError("int8 needs a CapsVL model, a CPU that runs bfloat16, and a readout other than gradcam")
+        self.network = twin(model, dtype, int8) if self.autocasts and readout != "gradcam" else model
 
     @classmethod
     def load(
-        cls, checkpoint: str, readout: str | None = None, backbone: str | None = None, float32: bool = False
+        cls,
+        checkpoint: str,
+        readout: str | None = None,
+        backbone: str | None = None,
+        float32: bool = False,
+        int8: bool = False,
     ) -> "Predictor":
         """Load onto the best device, at a precision that it runs natively unless `float32` is set."""
         processor, config, device = load_processor(checkpoint, backbone), load_config(checkpoint), best_device()
         if isinstance(config, CapsVLConfig) and not config.use_co_attention:
             raise InputError(f"{checkpoint} has had only the first stage of pretraining, so it has no map")
         model = MODELS[type(config)].from_pretrained(checkpoint, config=config, dtype=torch.float32).to(device)
-        return cls(model, processor, readout, torch.float32 if float32 else native_dtype(device))
+        return cls(model, processor, readout, torch.float32 if float32 else native_dtype(device), int8)
 
     def from_features(
         self,
@@ -122,7 +136,7 @@ class Predictor:
         """
         device, config = self.model.device, self.model.config
         predictions: list[Prediction] = []
-        low_precision = self.dtype != torch.float32 and self.model.config.hidden_size >= WIDE_MODEL
+
         for start in range(0, len(questions), QUESTIONS_AT_ONCE):
             texts = questions[start : start + QUESTIONS_AT_ONCE]
             photos, index = torch.tensor(image_index[start : start + len(texts)]).unique(return_inverse=True)
@@ -132,8 +146,8 @@ class Predictor:
             if captions is not None:
                 given = [captions[photo] for photo in photos[index].tolist()]
                 inputs["caption_ids"] = self.processor.caption_ids(given, config.max_caption_tokens)
-            with torch.autocast(device.type, torch.bfloat16, enabled=low_precision):
-                output, maps = read_out(self.model, inputs.to(device), self.readout, **options)
+            with torch.autocast(device.type, torch.bfloat16, enabled=self.autocasts):
+                output, maps = read_out(self.network, inputs.to(device), self.readout, **options)
             probabilities = self.model.probabilities(output.logits.detach()).cpu().numpy()
             for text, scores, grid, more in zip(
                 texts, probabilities, maps.detach().cpu().numpy(), self._explanations(output), strict=True

@@ -11,4 +11,4 @@ from ..predictor import Predictor
 def load_predictor(args: Namespace) -> Predictor:
     keep_freed_memory()
     transformers.utils.logging.disable_progress_bar()
-    return Predictor.load(args.model, args.readout, args.backbone, args.float32)
+    return Predictor.load(args.model, args.readout, args.backbone, args.float32, args.int8)

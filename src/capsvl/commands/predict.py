@@ -21,7 +21,8 @@ def _partial_file(args: Namespace) -> Path:
     """Lines gather in a file named after the table's content and the model, so only the same job resumes it."""
     weights = Path(args.model, "model.safetensors")
     model = file_digest(weights) if weights.exists() else args.model
-    job = (file_digest(args.table), str(args.table.resolve()), model, args.readout, args.backbone, args.float32)
+    options = (args.readout, args.backbone, args.float32, args.int8)
+    job = (file_digest(args.table), str(args.table.resolve()), model, *options)
     return args.output.with_name(f"{args.output.name}.{hashlib.sha256(repr(job).encode()).hexdigest()[:8]}.partial")
 
 

@@ -27,6 +27,7 @@ TRAINER_DEFAULTS = {
     "save_steps": 500,
     "save_total_limit": 2,
     "remove_unused_columns": False,
+    "logging_nan_inf_filter": False,  # which would make a GPU wait at every step
     "ddp_find_unused_parameters": False,
     "ddp_broadcast_buffers": False,
 }
@@ -110,6 +111,8 @@ def parse_arguments(kind: type[Run], argv: Sequence[str]) -> tuple[Run, Training
         | (TABLE_DEFAULTS if fine_tunes_on_table else {}),
         use_cpu=on_cpu,
         dataloader_pin_memory=not on_cpu,
+        dataloader_num_workers=0 if on_cpu else min(_usable_cores() // 2, 4),
+        accelerator_config={"non_blocking": not on_cpu},
         bf16=not precision_is_set and native_dtype(torch.device("cpu") if on_cpu else device) == torch.bfloat16,
     )
     try:

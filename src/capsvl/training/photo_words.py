@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.sparse import coo_array
 
+from ..base import DENIALS
 from .corpus import Corpus
 from .nouns import FUNCTION_WORDS, Nouns, words_of
 
@@ -15,7 +16,6 @@ MOST_WORDS = 8000
 LEAST_PHOTOS = 3
 TEXTS_FOR_NOUNS = 500_000
 SAMPLED_WORDS = 400
-DENIALS = ("no", "0", "none", "nothing")
 
 
 def asserted_text(row: dict[str, Any], photo_has_captions: bool) -> str:

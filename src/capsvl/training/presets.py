@@ -37,7 +37,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def _with_captions(like: str, hidden: int, inner: int, batch: int, **config: Any) -> dict[str, Any]:
     config |= {"hidden_size": hidden, "reader_size": inner // 2, "captioner_size": inner, "word_vector_size": inner}
-    config |= {"shortcuts": True, "caption_loss_weight": 0.1, "steering": 4.0}
+    config |= {"shortcuts": True, "caption_loss_weight": 0.1, "steering": 5.0}
     options = {"learning_rate": 3e-3 * min(256 / hidden, 1), "per_device_train_batch_size": batch}
     return PRESETS[like] | {"config": config, "options": options | {"questions_per_photo": 2}}
 
