@@ -5,13 +5,12 @@ python benchmarks/pretraining_memory.py [--pairs 7500000] [--photos 180000]
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from alternate import run_measured
 
 WORDS = "a the man dog table red small on near holding street plate two standing large window is what color".split()
 SCRIPT = Path(__file__).parents[1] / "examples/run_pretraining.py"
@@ -50,14 +49,12 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         # In its own process, since a child's peak memory starts from its parent's.
-        subprocess.run([sys.executable, __file__, *sys.argv[1:], "--generate", name], check=True)
+        run_measured(__file__, *sys.argv[1:], "--generate", name)
         flags = f"--preset tiny --stage 1 --max_steps 50 --max_validation_rows 500 --data_dir {name} "
         flags += f"--backbone {name}/net --image_size 64 --cache_dir {name}/cache --output_dir {name}/out"
-        start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen([sys.executable, SCRIPT, *flags.split()]).pid, 0)
+        seconds, usage = run_measured(SCRIPT, *flags.split())
     print(f"{args.pairs:,} pairs: peak {usage.ru_maxrss / 2**20:.2f} GB, mapped files included")
-    print(f"{time.perf_counter() - start:.0f} s, of which {usage.ru_utime + usage.ru_stime:.0f} s on a core")
-    sys.exit(status != 0)
+    print(f"{seconds:.0f} s, of which {usage.ru_utime + usage.ru_stime:.0f} s on a core")
 
 
 if __name__ == "__main__":

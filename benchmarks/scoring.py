@@ -5,7 +5,6 @@ python benchmarks/scoring.py [--questions 132000] [--grid 7]
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from alternate import run_measured
 from plain_grounding import strict_scores
 
 from capsvl.data import gqa
@@ -59,12 +59,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # In its own process, since a child's peak memory starts from its parent's.
-        subprocess.run([sys.executable, __file__, *sys.argv[1:], "--generate", name], check=True)
+        run_measured(__file__, *sys.argv[1:], "--generate", name)
         command = ["score", folder / "predictions.jsonl", "--data_dir", folder, "--output", folder / "scores.json"]
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", "capsvl", *command], stdout=subprocess.DEVNULL)
-        usage = os.wait4(process.pid, 0)[2]
-        ours = time.perf_counter() - start
+        ours, usage = run_measured("-m", "capsvl", *command, stdout=subprocess.DEVNULL)
         scores = json.loads((folder / "scores.json").read_text())["grounding"]
 
         start = time.perf_counter()

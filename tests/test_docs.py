@@ -9,7 +9,7 @@ from conftest import ROOT, load_script
 from transformers import HfArgumentParser, TrainingArguments
 
 from capsvl.cli import build_parser
-from capsvl.training.arguments import FinetuningArguments, PretrainingArguments, VqaArguments
+from capsvl.training.arguments import CaptionArguments, FinetuningArguments, PretrainingArguments, VqaArguments
 
 PAGES = [
     ROOT / "README.md",
@@ -17,7 +17,12 @@ PAGES = [
     ROOT / "model_cards/starter.md",
     *sorted(ROOT.glob("docs/*.md")),
 ]
-SCRIPTS = {"run_gqa": FinetuningArguments, "run_vqa": VqaArguments, "run_pretraining": PretrainingArguments}
+SCRIPTS = {
+    "run_gqa": FinetuningArguments,
+    "run_vqa": VqaArguments,
+    "run_pretraining": PretrainingArguments,
+    "run_captions": CaptionArguments,
+}
 
 
 def blocks(language):
@@ -31,8 +36,9 @@ def blocks(language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python"))
-def test_python_samples_run(code, scenes, tmp_path, monkeypatch):
+def test_python_samples_run(code, scenes, captioned, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(captioned, "runs/captions")
     shutil.copy(scenes / "images/000000000001.jpg", "photo.jpg")
     exec(code, {})
 
