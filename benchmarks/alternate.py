@@ -2,12 +2,13 @@
 
 import multiprocessing
 import os
-import resource
+import re
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 _PROCESSES = multiprocessing.get_context("spawn")
@@ -38,9 +39,11 @@ def _serve(pipe, prepare):
     work = prepare()
     while True:
         start, items = time.perf_counter(), work()
+        kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
         if torch.accelerator.is_available():
             torch.accelerator.synchronize()
-        pipe.send((items / (time.perf_counter() - start), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+            kilobytes = torch.accelerator.max_memory_allocated() / 1024
+        pipe.send((items / (time.perf_counter() - start), kilobytes))
         pipe.recv()
 
 

@@ -54,12 +54,15 @@ class Comparisons:
         return {f"{name}, {n}": partial(prepare, self.data, *args, d, **options) for n, d in self.dtypes.items()}
 
     def answers(self):
+        from capsvl.packed_layers import can_pack
+
         work, ours = (
             "answers with maps, 13 questions a photo",
             partial(self.w.our_answers, self.data, 8, 13, self.dtype),
         )
         peers = self.peers("LXMERT", self.w.lxmert_answers, 8, 13)
-        rate = compare({work: ours, "the same in int8": partial(ours, int8=True)}, peers, self.rounds)[work].rate
+        int8 = {"the same in int8": partial(ours, int8=True)} if can_pack(self.w.DEVICE, self.dtype) else {}
+        rate = compare({work: ours} | int8, peers, self.rounds)[work].rate
         peak = alternate({"": partial(self.w.matrix_products, self.dtype)}, self.rounds)[""].rate
         reached = rate * self.w.our_operations(self.data, 8, 13)
         return f"Answering does {reached / 1e9:.0f} GFLOP/s: {reached / peak:.0%} of the peak, {peak / 1e9:.0f}."

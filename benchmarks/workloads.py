@@ -17,7 +17,7 @@ from capsvl.cli import main
 from capsvl.data.files import json_pairs, write_json_lines
 from capsvl.hardware import best_device, native_dtype
 from capsvl.photos import open_photo
-from capsvl.predictor import Predictor
+from capsvl.predictor import QUESTIONS_AT_ONCE, Predictor
 
 ANSWERS = 1842
 DEVICE = best_device()
@@ -84,8 +84,8 @@ def lxmert_answers(data_dir, photo_count, each, dtype, repeats=1):
 
     @torch.inference_mode()
     def work():
-        for start in list(range(0, photo_count * each, 32)) * repeats:
-            output = model(**inputs(slice(start, start + 32)), output_attentions=True)
+        for start in list(range(0, photo_count * each, QUESTIONS_AT_ONCE)) * repeats:
+            output = model(**inputs(slice(start, start + QUESTIONS_AT_ONCE)), output_attentions=True)
             output.question_answering_score.argmax(-1).cpu()
             output.cross_encoder_attentions[-1][:, :, 0].mean(1).cpu()
         return photo_count * each * repeats
@@ -132,8 +132,9 @@ def caption_step(data_dir, preset, choose):
     from capsvl.training.presets import CAPTION_PRESETS
 
     config = capsvl.CaptionVQAConfig(**CAPTION_PRESETS[preset]["config"], num_labels=3129, choose_caption=choose)
+    config.caption_vocab_size = 10_000 if preset == "paper" else 2000  # as from all COCO's captions, or 12,000 of them
     model, (features, texts, index) = capsvl.CaptionVQAModel(config).to(DEVICE), _batch(data_dir, 16, 2)
-    inputs, human = _processor()(text=texts, return_tensors="pt"), torch.randint(1000, 9000, (32, 5, 13))
+    inputs, human = _processor()(text=texts, return_tensors="pt"), torch.randint(1000, 2000, (32, 5, 13))
     inputs.update(visual_features=features, image_index=torch.tensor(index), labels=torch.eye(32, 3129))
     inputs.update(caption_ids=human, caption_labels=human)
     return _step(model, lambda: model(**inputs.to(DEVICE)).loss, native_dtype(DEVICE))

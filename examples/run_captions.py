@@ -5,7 +5,7 @@
     accelerate launch examples/run_captions.py --data_dir vqa --recipe recipes/paper/captions.yaml --oracle
 
 The data folder has GQA's or VQA's question files, and COCO's captions_train2014.json.
-Every option of transformers' Trainer applies too. See docs/captions.md.
+The options of transformers' Trainer apply too, but for compiling and gradient checkpointing. See docs/captions.md.
 """
 
 import sys

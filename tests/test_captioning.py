@@ -59,6 +59,11 @@ def test_evaluated_photos_captions_reach_only_the_oracle(run, data, captioned):
     train = read_json(data / "captions_train2014.json")
     write_json(data / "captions_train2014.json", {key: train[key] + truth[key] for key in train})
     (data / "captions_val2014.json").unlink()
+    absent = {
+        "images": train["images"],
+        "annotations": [{"id": 1, "image_id": 999, "caption": "A photo that is not here."}],
+    }
+    write_json(data / "captions_train2017.json", absent)
     mixed = run(data=data, out="mixed")
     assert read_lines(mixed / "predictions.jsonl") == read_lines(plain / "predictions.jsonl")
 
@@ -111,7 +116,16 @@ def test_recipes(run, recipe):
 
 
 def test_an_ensemble_is_a_checkpoint_like_any_other(run, captioned):
-    out = run("--model_name_or_path", captioned, "--ensemble_with", captioned / "phase1", captioned)
+    out = run(
+        "--model_name_or_path",
+        captioned,
+        "--ensemble_with",
+        captioned / "phase1",
+        captioned,
+        "--config",
+        "{steering: 1}",
+    )
+    assert CaptionVQAConfig.from_pretrained(out).steering == 1
     assert len(CaptionVQAModel.from_pretrained(out).members) == 3 and "accuracy" in read_json(out / "results.json")
     name = "question.weight_hh_l0"
     assert torch.equal(weights(out)[f"members.1.{name}"], weights(captioned / "phase1")[f"members.0.{name}"])

@@ -93,6 +93,5 @@ def test_a_pipeline_follows_changes_to_its_model(trained, scenes, monkeypatch):
     monkeypatch.setattr("capsvl.predictor.WIDE_MODEL", 0)
     ask, photo = pipeline("grounded-vqa", model=str(trained)), str(scenes / "images/000000000001.jpg")
     other = ask(photo, "What?")["answers"][-1]["answer"]
-    with torch.no_grad():
-        ask.model.answer_head[-1].bias[ask.model.config.label2id[other]] += 100
+    ask.model.answer_head[-1].bias.data[ask.model.config.label2id[other]] += 100
     assert ask(photo, "What?")["answer"] == other

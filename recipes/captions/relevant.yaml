@@ -1,5 +1,6 @@
 # The caption paper's ablation at a small scale, for run_captions.py. See run.sh.
 preset: small
+config: {steering: 0}
 sources:
   - {format: gqa, file: train_balanced_questions.json}
   - {format: vqa, file: v2_OpenEnded_mscoco_train2014_questions.json}

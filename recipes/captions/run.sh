@@ -9,4 +9,6 @@ for row in up_down agnostic unadjusted relevant; do
     [ -f "$out/$row/results.json" ] || accelerate launch "$here/../../examples/run_captions.py" --recipe "$here/$row.yaml" \
         --data_dir "$data" --output_dir "$out/$row" --oracle "$([ $row = relevant ] && echo true || echo false)" "${@:3}"
 done
-python "$here/../../benchmarks/caption_ablation.py" --data_dir "$data" "$out"/{up_down,agnostic,unadjusted,relevant}
+[ -f "$out/steered/results.json" ] || accelerate launch "$here/../../examples/run_captions.py" --data_dir "$data" \
+    --model_name_or_path "$out/relevant" --do_eval --config '{steering: 5}' --output_dir "$out/steered"
+python "$here/../../benchmarks/caption_ablation.py" --data_dir "$data" "$out"/{up_down,agnostic,unadjusted,relevant,steered}

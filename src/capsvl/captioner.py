@@ -40,8 +40,8 @@ class Captioner(nn.Module):
 
     def _places(self, ids: Tensor) -> Tensor:
         """Token ids as places in `tokens`."""
-        known = torch.where(torch.isin(ids, self.tokens), ids, self.config.unk_token_id)
-        return torch.searchsorted(self.tokens, known)
+        places = torch.searchsorted(self.tokens, ids.contiguous()).clamp(max=len(self.tokens) - 1)
+        return places.where(self.tokens[places] == ids, (self.tokens < self.config.unk_token_id).sum())
 
     def _scene(self, embedded: Tensor) -> Scene:
         """Attention's weights scale the cells, so the strongest one is brought to unit size."""

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+OPERATORS = (
+    *("_is_mkldnn_bf16_supported", "_linear_pointwise", "_convolution_pointwise"),
+    *("_reorder_linear_weight", "_reorder_convolution_weight"),
+)
 USUAL_ROWS = 256  # a hint: any number of rows works
 # A layer and the activation straight after it, as our layers and transformers' ResNet and DINOv2 name them.
 ACTIVATION_AFTER = {"expand": "activation", "fc1": "activation_fn", "convolution": "activation"}
@@ -77,7 +81,8 @@ class Int8Linear(nn.Module):
 
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
     usable = device.type == "cpu" and dtype == torch.bfloat16 and torch.backends.mkldnn.is_available()
-    return usable and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    exist = usable and all(hasattr(torch.ops.mkldnn, name) for name in OPERATORS)  # they are not public
+    return exist and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def pack(parent: Any, name: str) -> None:

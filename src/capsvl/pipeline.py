@@ -91,10 +91,13 @@ class GroundedVQAPipeline(Pipeline):
     def _predictor(self, readout: str | None = None, float32: bool = False, int8: bool = False) -> Predictor:
         """Laying a large model out for speed takes a while, so it is kept until the options or the weights change."""
         dtype = torch.float32 if float32 else native_dtype(self.device)
-        weights = [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in self.model.parameters()]
-        key = (readout, dtype, int8, weights, self.model.training, id(self.processor))
-        if getattr(self, "_kept", (None,))[0] != key:
+        # A fused optimiser leaves no other trace than the values, so each parameter's first few stand for it.
+        weights = torch.cat([w.detach().flatten()[:64].float() for w in self.model.parameters()])
+        key = (readout, dtype, int8, self.model.device, weights.cpu().numpy().tobytes())
+        kept_key, kept = getattr(self, "_kept", (None, None))
+        if kept is None or kept_key != key or kept.network is kept.model or kept.model is not self.model:
             self._kept = (key, Predictor(self.model, self.processor, readout, dtype, int8))
+        self.processor.image_processor.to(self.model.device, dtype)
         return self._kept[1]
 
     def preprocess(self, row: Any) -> Job | InputError:

@@ -25,8 +25,8 @@ class HumanCaptions:
     def of(self, photo: str, most: int, rng: np.random.Generator | None = None) -> list[str]:
         """The photo's first captions, or with `rng` some in random order."""
         rows = self.rows[self.spans.get(photo, slice(0))]
-        rows = (rows if rng is None else rng.permutation(rows))[:most]
-        return [self.corpus.table.data.column("text")[row].as_py() for row in rows.tolist()]
+        rows, texts = rows if rng is None else rng.permutation(rows), self.corpus.table.data.column("text")
+        return list(dict.fromkeys(texts[row].as_py() for row in rows[: 2 * most].tolist()))[:most]
 
     def common_tokens(self, tokenizer: Any, most: int) -> dict[int, int]:
         """The captioner's vocabulary, in rising order, with how often each token is used."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from ..errors import InputError
 from ..modeling_captions import CaptionVQAModel
 from ..predictor import load_processor
 from .arguments import CaptionArguments
-from .building import answers_for, load_checkpoint
+from .building import answers_for, build_config, load_checkpoint
 from .caption_batches import CaptionBatches, HumanCaptions
 from .corpus import Corpus
 from .evaluation import in_turns, score_oracle
 from .finetuning import AnswerRun
 from .photo_words import nouns_of
+from .trainer import COMPLETE
 from .word_vectors import token_vectors
 
 FIRST_PHASE = "phase1"
@@ -45,7 +47,7 @@ def _new_model(job: AnswerRun, answers: list[str], human: HumanCaptions) -> Capt
     config.update({"feature_source": job.processor.image_processor.backbone})
     set_seed(job.args.seed)
     model, vectors = CaptionVQAModel(config), token_vectors(tokenizer, job.run.word_vectors, config.word_vector_size)
-    nouns = nouns_of(job.splits.corpora["train"])
+    nouns = nouns_of(job.splits.corpora["train"], human.corpus)
     things = [bool(nouns.is_thing(word)) for word in tokenizer.convert_ids_to_tokens(list(tokens))]
     uses = torch.tensor(list(tokens.values())) + 1
     for member in model.members:
@@ -64,9 +66,12 @@ def _ensemble(job: AnswerRun, others: list[str]) -> CaptionVQAModel:
         theirs = load_processor(name).image_processor
         if (theirs.backbone_sha256, theirs.size) != (images.backbone_sha256, images.size):
             raise InputError(f"--ensemble_with: {name} learned from other features than {names[0]}")
-        job.run.checkpoint_config(name)
+    configs = [build_config(replace(job.run, model_name_or_path=name)) for name in names]
+    models = [
+        CaptionVQAModel.from_pretrained(n, config=c, dtype=torch.float32) for n, c in zip(names, configs, strict=True)
+    ]
     try:
-        return CaptionVQAModel.ensemble([CaptionVQAModel.from_pretrained(name, dtype=torch.float32) for name in names])
+        return CaptionVQAModel.ensemble(models)
     except ValueError as error:
         raise InputError(f"--ensemble_with: {error}") from error
 
@@ -86,7 +91,7 @@ def _sample_captions(path: Path, model: CaptionVQAModel, batches: CaptionBatches
     sampled = np.full((len(batches), config.num_captions, config.max_caption_tokens + 1), config.pad_token_id, np.int32)
     for places, ids in parts:
         sampled[places, :, : ids.shape[-1]] = ids
-    if PartialState().is_local_main_process:
+    if PartialState().is_main_process:
         with replacing(path) as partial:
             np.save(partial, sampled)
     PartialState().wait_for_everyone()
@@ -109,7 +114,7 @@ def _train(
     first.output_dir = str(folder)
     resumes_first = Path(args.resume_from_checkpoint or "").resolve().parent == folder.resolve()
     (args if resumes_first else first).resume_from_checkpoint = None
-    finished = (folder / SAMPLED_FILE).exists()  # written last
+    finished = (folder / COMPLETE).exists() and not resumes_first
     PartialState().wait_for_everyone()
     if finished:
         model.load_state_dict(CaptionVQAModel.from_pretrained(folder).state_dict())
@@ -118,6 +123,8 @@ def _train(
         job.save(model, folder)
         if model.config.captions != "none":
             _sample_captions(folder / SAMPLED_FILE, model, batches["train"], args)
+        if PartialState().is_main_process:
+            (folder / COMPLETE).touch()
     tuned = CaptionVQAModel(model.config)  # a new one, since Accelerate prepares a model only once
     tuned.load_state_dict(model.state_dict())
     if model.config.captions != "none":
@@ -139,42 +146,52 @@ def _oracle_captions(job: AnswerRun) -> HumanCaptions:
     return human
 
 
-def _useful_rows(train: Corpus, only_captioned: bool) -> Corpus:
-    """A caption is learned only beside a question about its photo."""
-    photos = train.questions().photo_names()
-    if not (photos := photos & train.captions().photo_names() if only_captioned else photos):
+def _training_text(job: AnswerRun, only_captioned: bool) -> tuple[Corpus, HumanCaptions]:
+    """The questions, and the captions of their photos alone, which no evaluated photo is among."""
+    questions, sources = job.splits.corpora["train"].questions(), job.splits.caption_sources
+    captions = (job.data.text_only(sources) if sources else questions).captions()
+    if only_captioned:
+        questions = questions.where(questions.is_on(captions.photo_names()))
+    if not len(questions):
         raise InputError("there are no training questions" + " on photos with captions" * only_captioned)
-    return train.where(train.is_on(photos)).compact()
+    return questions.compact(), HumanCaptions(captions.where(captions.is_on(questions.photo_names())))
+
+
+def _checkpoint_models(job: AnswerRun, run: CaptionArguments) -> list[CaptionVQAModel]:
+    """The model to evaluate. For the oracle, its first phase comes before it, if the checkpoint has kept that."""
+    if run.ensemble_with:
+        return [_ensemble(job, run.ensemble_with)]
+    first = Path(str(run.model_name_or_path), FIRST_PHASE)
+    runs = [replace(run, model_name_or_path=str(first)), run] if run.oracle and first.is_dir() else [run]
+    return [load_checkpoint(CaptionVQAModel, r, build_config(r), job.processor, job.any_features) for r in runs]
 
 
 def train_captions(run: CaptionArguments, args: TrainingArguments, settings: Mapping[str, Any]) -> None:
-    if run.text_init or run.visual_init or args.gradient_checkpointing:
-        raise InputError("--text_init, --visual_init and --gradient_checkpointing do not apply to the caption model")
+    for name in ("text_init", "visual_init", "gradient_checkpointing", "torch_compile"):
+        if getattr(run, name, None) or getattr(args, name, None):
+            raise InputError(f"--{name} does not apply to the caption model")
     if run.ensemble_with and (args.do_train or not run.model_name_or_path):
         raise InputError("--ensemble_with joins --model_name_or_path to other checkpoints, and trains nothing")
     if run.ensemble_with and not args.do_predict:
         args.do_eval = True
     job = AnswerRun("captions", [run.layout] if run.layout else ["gqa", "vqa_v2", "vqa_v1"], run, args, settings)
-    if (train := job.splits.corpora.get("train")) is not None:
-        train = job.splits.corpora["train"] = _useful_rows(train, run.only_captioned_photos)
+
     oracle = _oracle_captions(job) if run.oracle else None
 
-    if train is None:
+    if "train" not in job.splits.corpora:
         job.prepare()
-        if run.ensemble_with:
-            models = [_ensemble(job, run.ensemble_with)]
-        else:
-            models = [load_checkpoint(CaptionVQAModel, run, job.config, job.processor, job.any_features)]
+        models = _checkpoint_models(job, run)
         job.begin()
     else:
-        answers, human = answers_for(run, train), HumanCaptions(train)
+        job.splits.corpora["train"], human = _training_text(job, run.only_captioned_photos)
+        answers = answers_for(run, job.splits.corpora["train"])
         job.prepare()
         if run.model_name_or_path:
             set_seed(args.seed)
             model = load_checkpoint(CaptionVQAModel, run, job.config, job.processor, job.any_features, answers)
         else:
             model = _new_model(job, answers, human)
-        job.begin()
+        job.begin(human.corpus)
         models = _train(job, run, model, human)
     job.save(models[-1], job.output.path)
     results = job.predict_and_score(models[-1])

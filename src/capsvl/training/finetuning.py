@@ -76,9 +76,8 @@ class AnswerRun:
     def any_features(self) -> Features:
         return next(iter(self.features.values()))
 
-    def begin(self) -> None:
-        train = self.splits.corpora.get("train")
-        self.output.begin(train.digest() if train else "")
+    def begin(self, *more_text: Corpus) -> None:
+        self.output.begin("".join(c.digest() for c in (self.splits.corpora.get("train"), *more_text) if c))
 
     def batches(self, kind: type, model: Any) -> dict[str, Any]:
         corpora, seed = self.splits.corpora, self.args.seed

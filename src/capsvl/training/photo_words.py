@@ -35,9 +35,10 @@ def _rows(corpus: Corpus, *columns: str) -> Iterator[dict[str, Any]]:
     return (row for part in corpus.scan(*columns) for row in part.to_pylist())
 
 
-def nouns_of(corpus: Corpus) -> Nouns:
-    sample = corpus.where(np.arange(0, len(corpus), len(corpus) // TEXTS_FOR_NOUNS + 1))
-    return Nouns(text for row in _rows(sample, "text", "answers") for text in [row["text"], *row["answers"][:1]])
+def nouns_of(*corpora: Corpus) -> Nouns:
+    samples = (corpus.where(np.arange(0, len(corpus), len(corpus) // TEXTS_FOR_NOUNS + 1)) for corpus in corpora)
+    rows = (row for sample in samples for row in _rows(sample, "text", "answers"))
+    return Nouns(text for row in rows for text in [row["text"], *row["answers"][:1]])
 
 
 class PhotoWords:

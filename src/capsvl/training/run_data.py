@@ -1,6 +1,7 @@
 """Where a run's rows and features come from, and which photos it must not train on."""
 
 from collections.abc import Sequence
+from os.path import getsize
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,13 @@ def _scenes(count: int) -> Path:
             generate_scenes(folder, count)
     PartialState().print(f"Using generated scenes in {folder}")
     return folder
+
+
+def _are_copies(paths: Sequence[str], originals: Sequence[str]) -> list[bool]:
+    """Reads only the files whose size is on both sides."""
+    sizes = set(map(getsize, paths)) & set(map(getsize, originals))
+    digests = {file_digest(path) for path in originals if getsize(path) in sizes}
+    return [getsize(path) in sizes and file_digest(path) in digests for path in paths]
 
 
 class RunData:
@@ -71,8 +79,8 @@ class RunData:
             )
         leaked = train.is_on(held)
         if evaluated and isinstance(self.locate, PhotoFolder):  # a copy under another name is the same photo too
-            copies = {file_digest(corpus.images[i]) for corpus in evaluated for i in corpus.image_numbers()}
-            leaked |= np.array([file_digest(path) in copies for path in train.images])[train.image_of[train.rows]]
+            files = [corpus.images[i] for corpus in evaluated for i in corpus.image_numbers()]
+            leaked |= np.array(_are_copies(train.images, files))[train.image_of[train.rows]]
         photos = len(train.where(leaked).photo_names())
         PartialState().print(f"Removed {leaked.sum():,} training rows on {photos:,} evaluation photos.")
         if leaked.all():

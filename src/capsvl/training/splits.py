@@ -16,6 +16,9 @@ from .corpus import Corpus
 from .run_data import RunData
 from .trained_photos import trained_photos
 
+ONLY_CAPTIONS = ("coco_captions", "vg_regions")
+WITH_CAPTIONS = (*ONLY_CAPTIONS, "lxmert", "datasets")
+
 
 @dataclass
 class Splits:
@@ -24,6 +27,7 @@ class Splits:
     corpora: dict[str, Corpus] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     references: dict[str, Reference] = field(default_factory=dict)
+    caption_sources: list[Source] = field(default_factory=list)
 
 
 def _references_of(corpus: Corpus, sources: Sequence[Source]) -> dict[str, Reference]:
@@ -32,7 +36,7 @@ def _references_of(corpus: Corpus, sources: Sequence[Source]) -> dict[str, Refer
     texts = {row["id"]: row["text"] for row in rows}
     if len(texts) < len(rows):
         raise InputError("the training sources repeat ids, so a part of them cannot be scored; pass --do_train alone")
-    asking = (source for source in sources if source.format not in ("coco_captions", "vg_regions"))
+    asking = (source for source in sources if source.format not in ONLY_CAPTIONS)
     return {i: r for source in asking for i, r in read_references(source).items() if texts.get(i) == r.question}
 
 
@@ -46,8 +50,11 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
     train_sources = []
     if args.do_train or (everything and (has_train or not run.model_name_or_path)):
         train_sources = data.sources("sources") or [require_split(files, run.train_split)]
-        if isinstance(run, CaptionArguments) and not run.sources:
-            train_sources += [s for s in discover(data.folder) if (s.format, s.split) == ("coco_captions", "train")]
+        if isinstance(run, CaptionArguments):  # captions are matched by photo, so their files need not all be here
+            found = [s for s in discover(data.folder) if (s.format, s.split) == ("coco_captions", "train")]
+            splits.caption_sources = [s for s in train_sources if s.format in WITH_CAPTIONS] if run.sources else found
+            if not (train_sources := [s for s in train_sources if s.format not in ONLY_CAPTIONS]):
+                raise InputError("--sources has no questions")
         splits.corpora["train"] = data.corpus(train_sources)
     elif not run.model_name_or_path:
         raise InputError("to evaluate or predict without training, name a checkpoint with --model_name_or_path")
