@@ -11,13 +11,21 @@ import numpy as np
 import torch
 from huggingface_hub import snapshot_download
 from PIL import Image
-from transformers import AutoConfig, AutoImageProcessor, AutoModel, BatchFeature, PreTrainedConfig, PreTrainedModel
+from transformers import (
+    AttentionInterface,
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModel,
+    BatchFeature,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.image_processing_utils import BaseImageProcessor
 from transformers.utils import logging
 
 from .configuration_capsvl import CapsVLConfig
 from .errors import InputError
-from .packed_layers import can_pack, pack_all
+from .packed_layers import can_pack, pack_all, photo_attention
 from .photos import open_photo
 
 PHOTOS_AT_ONCE = 8
@@ -32,8 +40,7 @@ def _load_backbone(
     name: str, revision: str | None, sha256: str | None, device: torch.device, dtype: torch.dtype
 ) -> PreTrainedModel:
     """`sha256` only keys the memo, since a folder's weights can change under the same name."""
-    # In bfloat16 on a CPU, plain products are faster than the fused attention kernel.
-    kernel = "eager" if device.type == "cpu" and dtype == torch.bfloat16 else None
+
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # leaving out a classifier or a pooler is expected, and not worth a report
     try:
@@ -41,7 +48,6 @@ def _load_backbone(
             name,
             revision=revision,
             dtype=torch.float32,
-            attn_implementation=kernel,
             use_safetensors=True,
             output_loading_info=True,
         )
@@ -51,6 +57,9 @@ def _load_backbone(
         raise InputError(f"the backbone {name} lacks the weights {missing[0]}")
     if can_pack(device, dtype) and model.config.model_type in PACKED_BACKBONES:
         pack_all(model)
+        if model._supports_sdpa:
+            AttentionInterface.register("capsvl_photo", photo_attention)
+            model.set_attn_implementation("capsvl_photo")
         dtype = torch.float32  # for the rest: a transformer's running sum loses most in low precision
     model.input_dtype = dtype
     return model.to(device, dtype, memory_format=torch.channels_last).eval().requires_grad_(False)

@@ -107,3 +107,15 @@ def pack_all(module: nn.Module, int8: bool = False) -> None:
                 setattr(parent, name, Int8Linear(child))
             elif type(child) is nn.Linear or name == "convolution":
                 pack(parent, name)
+
+
+def photo_attention(
+    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, scaling: float, **__: Any
+) -> tuple[Tensor, None]:
+    """For a backbone in bfloat16 on a CPU, where plain products are faster than the fused kernel.
+
+    One photo's scores stay in the cache. Centring the keys changes no weight, and keeps the scores small enough
+    for bfloat16.
+    """
+    photos = zip(query * scaling, key - key.mean(2, keepdim=True), value, strict=True)
+    return torch.stack([((q @ k.mT).softmax(-1) @ v).transpose(0, 1) for q, k, v in photos]), None
