@@ -242,3 +242,9 @@ def test_importing_the_package_registers_the_auto_classes(tmp_path, imports):
     make().save_pretrained(tmp_path)
     code = f"import {imports}; print(type(transformers.AutoModel.from_pretrained({str(tmp_path)!r})).__name__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "CapsVLModel"
+
+
+@pytest.mark.slow
+def test_the_processor_loads_after_an_inner_module_was_imported_first():
+    code = "import capsvl.evidence; capsvl.CapsVLProcessor.from_pretrained(capsvl.STARTER_CHECKPOINT)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

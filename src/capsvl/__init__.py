@@ -47,7 +47,9 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     importlib.import_module("transformers")  # first, so that `_register` finds no module half loaded
-    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+    # All of them, since `_register` loads none if the program began by importing one of our inner modules.
+    modules = {module: importlib.import_module(f".{module}", __name__) for module in _MODULE_OF.values()}
+    return getattr(modules[_MODULE_OF[name]], name)
 
 
 @wrapt.when_imported("transformers")
