@@ -17,7 +17,7 @@ from capsvl.cli import main
 from capsvl.data.files import json_pairs, write_json_lines
 from capsvl.hardware import best_device, native_dtype
 from capsvl.photos import open_photo
-from capsvl.predictor import QUESTIONS_AT_ONCE, Predictor
+from capsvl.predictor import Predictor, questions_at_once
 
 ANSWERS = 1842
 DEVICE = best_device()
@@ -70,7 +70,7 @@ def our_operations(data_dir, photo_count, each):
     """For one question: matrix products and convolutions, padding left out."""
     from torch.utils.flop_counter import FlopCounterMode
 
-    model, (features, texts, _) = _paper_model().eval(), _batch(data_dir, photo_count, each)
+    model, (features, texts, _) = _paper_model().eval().requires_grad_(False), _batch(data_dir, photo_count, each)
     model.set_attn_implementation("eager")
     length = round(sum(map(len, _processor().tokenizer(texts).input_ids)) / len(texts))
     with FlopCounterMode(display=False) as counter, torch.no_grad():
@@ -80,12 +80,12 @@ def our_operations(data_dir, photo_count, each):
 
 def lxmert_answers(data_dir, photo_count, each, dtype, repeats=1):
     model, inputs = _lxmert(data_dir, photo_count, each)
-    model.to(dtype).eval()
+    at_once = questions_at_once(DEVICE, model.to(dtype).eval().config.hidden_size)  # as many as ours
 
     @torch.inference_mode()
     def work():
-        for start in list(range(0, photo_count * each, QUESTIONS_AT_ONCE)) * repeats:
-            output = model(**inputs(slice(start, start + QUESTIONS_AT_ONCE)), output_attentions=True)
+        for start in list(range(0, photo_count * each, at_once)) * repeats:
+            output = model(**inputs(slice(start, start + at_once)), output_attentions=True)
             output.question_answering_score.argmax(-1).cpu()
             output.cross_encoder_attentions[-1][:, :, 0].mean(1).cpu()
         return photo_count * each * repeats

@@ -56,6 +56,11 @@ class Prediction:
         } | ({} if self.caption is None else {"caption": self.caption})
 
 
+def questions_at_once(device: torch.device, width: int) -> int:
+    """On a CPU, a wide model is faster with batches that stay in the cache."""
+    return QUESTIONS_AT_ONCE // 4 if device.type == "cpu" and width >= WIDE_MODEL else QUESTIONS_AT_ONCE
+
+
 def rounded_map(grid: np.ndarray) -> np.ndarray:
     grid = grid.astype(np.float64)
     return (grid / (grid.max() or 1)).round(4)
@@ -137,8 +142,9 @@ class Predictor:
         device, config = self.model.device, self.model.config
         predictions: list[Prediction] = []
 
-        for start in range(0, len(questions), QUESTIONS_AT_ONCE):
-            texts = questions[start : start + QUESTIONS_AT_ONCE]
+        at_once = questions_at_once(device, config.hidden_size)
+        for start in range(0, len(questions), at_once):
+            texts = questions[start : start + at_once]
             photos, index = torch.tensor(image_index[start : start + len(texts)]).unique(return_inverse=True)
             inputs = self.processor(text=texts, return_tensors="pt")
             inputs.update(visual_features=features[photos].float(), image_index=index)
