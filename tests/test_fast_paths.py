@@ -9,6 +9,7 @@ from transformers import Dinov2Config, Dinov2Model, pipeline
 from capsvl import CapsVLForPreTraining, CapsVLImageProcessor
 from capsvl.errors import InputError
 from capsvl.fast_inference import twin
+from capsvl.layers import drop
 from capsvl.packed_layers import Int8Linear, PackedLinear, can_pack
 from capsvl.predictor import Predictor
 
@@ -82,6 +83,23 @@ def test_a_packed_backbone_gives_the_plain_features(kind, scenes, tmp_path):
         processor.size = {"height": side, "width": side}
         plain, fast = (processor.to("cpu", dtype)(photos).visual_features for dtype in (torch.float32, torch.bfloat16))
         assert 0 < error(fast, plain) < 0.03
+
+
+@pytest.mark.parametrize("chance", [0.0, 0.1, 0.5, 0.999])
+def test_dropout_drops_its_share_of_each_place_in_a_draw_and_follows_the_seed(chance):
+    ones = torch.ones(100_003)
+    torch.manual_seed(0)
+    dropped = drop(ones, chance)
+    assert dropped.max() == pytest.approx(1 / (1 - chance))
+    assert [float((dropped[n::4] == 0).float().mean()) for n in range(4)] == pytest.approx([chance] * 4, abs=0.01)
+    torch.manual_seed(0)
+    assert torch.equal(drop(ones, chance), dropped)
+
+
+def test_the_stem_trains_on_what_it_computes_when_answering():
+    stem, features = make().capsvl.photo_encoder.stem, inputs()["visual_features"]
+    assert stem.kernel_size == (3, 3)
+    torch.testing.assert_close(stem.train()(features), stem.eval()(features))
 
 
 def test_int8_is_refused_where_it_cannot_run(processor):

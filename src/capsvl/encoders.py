@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .capsules import CapsuleEncoder
 from .configuration_capsvl import CapsVLConfig
-from .layers import Layer
+from .layers import Dropout, Layer
 
 
 class TextEncoder(nn.Module):
@@ -21,7 +21,7 @@ class TextEncoder(nn.Module):
         )
         self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
 
     def forward(self, tokens: Tensor, bias: Tensor, real: Tensor | None = None) -> list[Tensor]:
@@ -34,15 +34,24 @@ class TextEncoder(nn.Module):
         return outputs
 
 
+class Stem(nn.Conv2d):
+    """On a CPU it trains as a matrix product, since a convolution would lay its large weights out anew each step."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        side = self.kernel_size[0]
+        if not (self.training and input.is_cpu and side > 1 and side % 2):
+            return super().forward(input)
+        patches = nn.functional.unfold(input.contiguous(), side, padding=side // 2).mT.contiguous()
+        return nn.functional.linear(patches, self.weight.flatten(1), self.bias).mT.unflatten(-1, input.shape[2:])
+
+
 class PhotoEncoder(nn.Module):
     """Features to capsules: each cell's in the paper's model, and each region's with word evidence."""
 
     def __init__(self, config: CapsVLConfig) -> None:
         super().__init__()
         size, has_cells = config.hidden_size, config.grounding == "attention"
-        self.stem = nn.Conv2d(
-            config.visual_feature_size, size, config.stem_kernel_size if has_cells else 1, padding="same"
-        )
+        self.stem = Stem(config.visual_feature_size, size, config.stem_kernel_size if has_cells else 1, padding="same")
         self.capsules = (
             CapsuleEncoder(size, config.num_capsules, config.pose_size, config.routing_iterations)
             if config.use_capsules
@@ -89,7 +98,7 @@ class VisualEncoder(nn.Module):
         # One normalisation stands outside the layers: before them, or after them if they normalise first.
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
         self.norm_last = config.visual_norm_first
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
         self.layers = nn.ModuleList(Layer(config, config.visual_norm_first) for _ in range(config.num_hidden_layers))
 
     def forward(

@@ -26,7 +26,7 @@ def keep_freed_memory() -> None:
     This affects the whole process, so commands call it and library code does not.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**29)
-        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -184,10 +185,10 @@ class CapsVLImageProcessor(BaseImageProcessor):
         photos = images if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4 else [images]
         if not len(photos):
             raise InputError("there are no photos")
-        batches = [
-            self.extract([self.resize_photo(photo) for photo in photos[start : start + PHOTOS_AT_ONCE]]).float().cpu()
-            for start in range(0, len(photos), PHOTOS_AT_ONCE)
-        ]
+        parts = (photos[start : start + PHOTOS_AT_ONCE] for start in range(0, len(photos), PHOTOS_AT_ONCE))
+        # A PIL image may appear twice, and two threads must not read its file at once.
+        with ThreadPoolExecutor(1 if any(isinstance(photo, Image.Image) for photo in photos) else None) as pool:
+            batches = [self.extract(list(pool.map(self.resize_photo, part))).float().cpu() for part in parts]
         return BatchFeature({"visual_features": torch.cat(batches).contiguous()}, tensor_type=return_tensors)
 
 

@@ -13,17 +13,35 @@ def padding_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
     return (mask[:, None, None, :] == 0).to(dtype) * -1e4
 
 
+def _is_plain_cpu(tensor: Tensor) -> bool:
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
 def real_tokens(mask: Tensor) -> Tensor | None:
     """The places of the tokens that are not padding. Counting them would stall a GPU, and break a compiled graph."""
-    return mask.flatten().nonzero()[:, 0] if mask.is_cpu and not torch.compiler.is_compiling() else None
+    return mask.flatten().nonzero()[:, 0] if _is_plain_cpu(mask) else None
+
+
+def drop(values: Tensor, chance: float) -> Tensor:
+    """Dropout. A CPU draws random numbers on one thread, so there each draw of 64 bits serves four values."""
+    if not (0 < chance < 1 and _is_plain_cpu(values)):
+        return nn.functional.dropout(values, chance)
+    draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    kept = draws[: values.numel()].view(values.shape) >= int(chance * 2**16) - 2**15
+    return values * kept.to(values.dtype).div_(1 - chance)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return drop(input, self.p) if self.training else input
 
 
 def eager_attention(
     _: nn.Module, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scaling: float, dropout: float
 ) -> tuple[Tensor, Tensor]:
-    scores = (query * scaling) @ key.mT
+    scores = (query * scaling) @ key.contiguous().mT
     weights = (scores if bias is None else scores + bias).softmax(-1)
-    return (nn.functional.dropout(weights, dropout).to(value.dtype) @ value).transpose(1, 2), weights
+    return (drop(weights, dropout).to(value.dtype) @ value).transpose(1, 2), weights
 
 
 class Layer(GradientCheckpointingLayer):
@@ -44,7 +62,7 @@ class Layer(GradientCheckpointingLayer):
         self.activation = nn.GELU()
         self.contract = nn.Linear(config.intermediate_size, size)
         self.output_norm = nn.LayerNorm(size, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
 
     def forward(
         self,
@@ -56,13 +74,24 @@ class Layer(GradientCheckpointingLayer):
     ) -> tuple[Tensor, Tensor | None]:
         """Return the new states, and the attention `(batch, heads, queries, keys)` if it is needed.
 
-        Given `real_tokens`, padding skips the feed-forward block.
+        Given the `real_tokens` of `states`, padding costs nothing outside the attention itself, and comes back as 0.
         """
-        inputs = self.attention_norm(states) if self.norm_first else states
-        context = inputs if context is None else context
+
+        def packed(tokens: Tensor) -> Tensor:
+            return tokens if real is None else tokens.flatten(0, 1).index_select(0, real)
+
+        def padded(rows: Tensor) -> Tensor:
+            if real is None:
+                return rows
+            slots = rows.new_zeros(states.shape[:2].numel(), rows.shape[1])
+            return slots.index_copy_(0, real, rows).unflatten(0, states.shape[:2])
+
+        rows = packed(states)
+        inputs = self.attention_norm(rows) if self.norm_first else rows
+        keys_and_values = (padded(f(inputs)) if context is None else f(context) for f in (self.key, self.value))
         query, key, value = (
             projected.unflatten(-1, (self.config.num_attention_heads, -1)).transpose(1, 2)
-            for projected in (self.query(inputs), self.key(context), self.value(context))
+            for projected in (padded(self.query(inputs)), *keys_and_values)
         )
         kernel = "eager" if need_weights else self.config._attn_implementation
         attended, weights = ALL_ATTENTION_FUNCTIONS.get_interface(kernel, eager_attention)(
@@ -74,15 +103,11 @@ class Layer(GradientCheckpointingLayer):
             scaling=query.shape[-1] ** -0.5,
             dropout=self.config.attention_probs_dropout_prob if self.training else 0.0,
         )
-        states = states + self.dropout(self.attention_output(attended.flatten(2)))
+        rows = rows + self.dropout(self.attention_output(packed(attended.flatten(2))))
         if self.norm_first:
-            return states + self._feed_forward(self.output_norm(states), real), weights
-        states = self.attention_norm(states)
-        return self.output_norm(states + self._feed_forward(states, real)), weights
+            return padded(rows + self._feed_forward(self.output_norm(rows))), weights
+        rows = self.attention_norm(rows)
+        return padded(self.output_norm(rows + self._feed_forward(rows))), weights
 
-    def _feed_forward(self, states: Tensor, real: Tensor | None) -> Tensor:
-        rows = states if real is None else states.flatten(0, 1).index_select(0, real)
-        rows = self.dropout(self.contract(self.activation(self.expand(rows))))
-        if real is None:
-            return rows
-        return rows.new_zeros(states.shape[:2].numel(), rows.shape[1]).index_copy_(0, real, rows).view_as(states)
+    def _feed_forward(self, rows: Tensor) -> Tensor:
+        return self.dropout(self.contract(self.activation(self.expand(rows))))

@@ -56,7 +56,8 @@ class PackedConvolution(nn.Module):
 
 def _to_int8(values: Tensor) -> tuple[Tensor, Tensor]:
     """Whole numbers, and a scale for each row."""
-    scales = values.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / 126  # 127 could round up past the end
+    largest = values.amax(-1, keepdim=True).maximum(-values.amin(-1, keepdim=True))  # faster than taking abs
+    scales = largest.clamp_(min=1e-12) / 126  # 127 could round up past the end
     return (values / scales).round_().to(torch.int8), scales
 
 
