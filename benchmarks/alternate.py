@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PROCESSES = multiprocessing.get_context("spawn")
+WARM_UP = 2  # rounds: a training step's heap still grows in its second
 
 
 class Result(NamedTuple):
@@ -36,15 +37,18 @@ def _serve(pipe, prepare):
 
     keep_freed_memory()  # for every side, although it only comes with ours
     transformers.utils.logging.disable_progress_bar()
+    transformers.utils.logging.set_verbosity_error()
     work = prepare()
-    while True:
+    for _ in range(WARM_UP):
+        work()
+    pipe.send(None)
+    while pipe.recv():
         start, items = time.perf_counter(), work()
         kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
         if torch.accelerator.is_available():
             torch.accelerator.synchronize()
             kilobytes = torch.accelerator.max_memory_allocated() / 1024
         pipe.send((items / (time.perf_counter() - start), kilobytes))
-        pipe.recv()
 
 
 def alternate(sides, rounds):
@@ -55,11 +59,12 @@ def alternate(sides, rounds):
             pipes[name], theirs = _PROCESSES.Pipe()
             process = _PROCESSES.Process(target=_serve, args=(theirs, prepare))
             process.start()
-            stack.callback(process.terminate)
+            stack.callback(process.join)
+            stack.callback(pipes[name].send, False)
             theirs.close()
-            pipes[name].recv()  # the first round warms up
+            pipes[name].recv()
         for _ in range(rounds):
             for name, pipe in pipes.items():
-                pipe.send(None)
+                pipe.send(True)
                 seen[name].append(pipe.recv())
     return {name: Result(statistics.median(r for r, _ in runs), runs[-1][1] / 2**20) for name, runs in seen.items()}

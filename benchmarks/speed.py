@@ -1,6 +1,6 @@
 """Our speed as a ratio to each peer's, with the sides alternated in one run, and their peak memory.
 
-    python benchmarks/speed.py GQA [--only answers predict] [--rounds 3]
+    python benchmarks/speed.py GQA [--only answers predict] [--rounds 5]
 
 GQA is a folder with images/ and val_balanced_questions.json. Models of the paper's size have random weights.
 """
@@ -100,7 +100,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data_dir", type=Path)
     parser.add_argument("--only", nargs="+", choices=["start_up", *names, "pretraining"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     wanted = set(args.only or ["start_up", *names, "pretraining"])
 
