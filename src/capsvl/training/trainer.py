@@ -99,6 +99,10 @@ class CapsVLTrainer(Trainer):
     def _get_train_sampler(self, train_dataset: Any = None) -> PhotoGroupedSampler:
         return self.sampler
 
+    def floating_point_ops(self, inputs: Any) -> int:
+        """Trainer's estimate suits only text models, and walks every parameter at each step."""
+        return 0
+
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> tuple[list, Any]:
         """Count masked words and answers over the whole step, so that splitting it does not change the loss."""
         batches, items = super().get_batch_samples(epoch_iterator, num_batches, device)
