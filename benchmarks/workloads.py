@@ -16,6 +16,7 @@ from capsvl.blip import Blip
 from capsvl.cli import main
 from capsvl.data.files import json_pairs, write_json_lines
 from capsvl.hardware import best_device, native_dtype
+from capsvl.packed_layers import NO_ACTIVATION, PackedLinear, can_pack
 from capsvl.photos import open_photo
 from capsvl.predictor import Predictor, questions_at_once
 
@@ -94,9 +95,10 @@ def lxmert_answers(data_dir, photo_count, each, dtype, repeats=1):
 
 
 def matrix_products(dtype):
-    """The machine's peak: its work is counted in floating-point operations."""
-    matrix = torch.randn(4096, 4096, device=DEVICE).to(dtype)
-    return lambda: sum(2 * 4096 * (matrix @ matrix.T).numel() for _ in range(3))
+    """The machine's peak: the fastest large product that we know how to ask for, counted in operations."""
+    layer, rows = torch.nn.Linear(1024, 4096, False, DEVICE, dtype), torch.randn(2048, 1024, device=DEVICE).to(dtype)
+    layer = PackedLinear(layer, NO_ACTIVATION) if can_pack(DEVICE, dtype) else layer.requires_grad_(False)
+    return lambda: sum(2 * 1024 * layer(rows).numel() for _ in range(20))
 
 
 def _step(model, loss, dtype):
@@ -151,7 +153,7 @@ def caption_decoding(data_dir, decoding, at_once):
 
 
 def our_predict(data_dir, count, *flags):
-    """The whole command, loading the checkpoint included, in a process that has done its imports."""
+    """The whole command, in a process that has done its imports and, like the peer's, loaded its backbone."""
     folder, texts = tempfile.TemporaryDirectory(), iter(questions(data_dir, 5 * count))
     rows = (
         {"image": str(path.resolve()), "question": next(texts)} for path in photos(data_dir, count) for _ in range(5)

@@ -107,6 +107,15 @@ def test_int8_is_refused_where_it_cannot_run(processor):
         Predictor(make(), processor, dtype=torch.float32, int8=True)
 
 
+def test_a_pipeline_follows_a_change_of_answers(trained, scenes, monkeypatch):
+    monkeypatch.setattr("capsvl.predictor.WIDE_MODEL", 0)
+    ask, photo = pipeline("grounded-vqa", model=str(trained)), str(scenes / "images/000000000001.jpg")
+    answers = [*ask.model.config.id2label.values(), *(f"thing {n}" for n in range(70))]
+    for count in (len(answers) - 1, len(answers)):
+        ask.model.set_answers(answers[:count], ask.processor.tokenizer)
+        assert len(ask(photo, "What?", top_k=1000)["answers"]) == count
+
+
 def test_a_pipeline_follows_changes_to_its_model(trained, scenes, monkeypatch):
     monkeypatch.setattr("capsvl.predictor.WIDE_MODEL", 0)
     ask, photo = pipeline("grounded-vqa", model=str(trained)), str(scenes / "images/000000000001.jpg")

@@ -7,10 +7,13 @@ import torch
 from conftest import read_json, read_lines, run_example, save_backbone, tiny_resnet, write_json
 from PIL import Image
 from safetensors.torch import load_file
+from transformers import Dinov2Config, Dinov2Model, TrainingArguments
 
 from capsvl import CapsVLForQuestionAnswering, CapsVLProcessor
 from capsvl.errors import InputError
 from capsvl.faithfulness import painted_pair
+from capsvl.training.arguments import RunArguments
+from capsvl.training.building import build_processor
 from capsvl.training.trainer import CapsVLTrainer
 
 
@@ -199,3 +202,12 @@ def test_a_folder_with_another_backbone_is_refused(run, trained, backbone, tmp_p
     run("--model_name_or_path", trained, "--do_predict", "--backbone", shutil.copytree(backbone, tmp_path / "copy"))
     with pytest.raises(InputError, match="does not hold the weights"):
         run("--model_name_or_path", trained, "--backbone", save_backbone(tiny_resnet(1), tmp_path / "other"), out="b")
+
+
+def test_a_local_copy_of_the_presets_backbone_keeps_the_presets_size(backbone, tokenizer_folder, tmp_path):
+    copy = save_backbone(
+        Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2)), tmp_path
+    )
+    for folder, side in ((copy, 280), (backbone, 224)):
+        options = RunArguments(backbone=str(folder), tokenizer_name=str(tokenizer_folder))
+        assert build_processor(options, TrainingArguments(use_cpu=True)).image_processor.size["width"] == side

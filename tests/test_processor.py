@@ -38,6 +38,11 @@ def test_questions_are_never_cut(processor):
             processor(text=text)
 
 
+def test_left_padding_is_refused(processor):
+    with pytest.raises(InputError, match="padded on the right"):
+        processor(text=["What?", "What is this?"], padding_side="left")
+
+
 def test_the_whole_photo_is_seen(processor):
     wide = np.zeros((40, 400, 3), dtype=np.uint8)
     wide[:, :20] = 255

@@ -37,7 +37,7 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
         help="CSV, JSON Lines, JSON or Parquet with image, question and optionally id; or GQA's file",
     )
     add("--output", type=Path, required=True, metavar="OUT.jsonl", help="one line for each row, in order")
-    add("--overwrite", action="store_true", help="replace the output, or an unfinished run of something else")
+    add("--overwrite", action="store_true", help="replace an existing output")
     _add_model(parser)
 
 
@@ -64,6 +64,7 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add(
         "--model", help="a CapsVL checkpoint, whose capsules the report shows (default: the one beside the predictions)"
     )
+    add("--backbone", help="a local copy of that checkpoint's backbone, for a machine with no network")
     add("--submission", type=Path, help="write the answers in the evaluation server's format")
 
 

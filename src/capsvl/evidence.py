@@ -142,7 +142,7 @@ class WordEvidence(nn.Module):
     def last_word_vectors(self, token_ids: Tensor) -> Tensor:
         """The vector of each phrase's last word, which in English is its head. Padding is 0."""
         vectors, _ = self.word_vectors(token_ids, token_ids > 0)
-        return vectors[torch.arange(len(vectors)), (token_ids > 0).sum(1) - 1]
+        return vectors[torch.arange(len(vectors), device=vectors.device), (token_ids > 0).sum(1) - 1]
 
     def words(self, vectors: Tensor) -> Words:
         outputs = self.word_network(vectors)

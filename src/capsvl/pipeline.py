@@ -93,7 +93,8 @@ class GroundedVQAPipeline(Pipeline):
         dtype = torch.float32 if float32 else native_dtype(self.device)
         # A fused optimiser leaves no other trace than the values, so each parameter's first few stand for it.
         weights = torch.cat([w.detach().flatten()[:64].float() for w in self.model.parameters()])
-        key = (readout, dtype, int8, self.model.device, weights.cpu().numpy().tobytes())
+        answers = tuple(self.model.config.id2label.values())
+        key = (readout, dtype, int8, self.model.device, answers, weights.cpu().numpy().tobytes())
         kept_key, kept = getattr(self, "_kept", (None, None))
         if kept is None or kept_key != key or kept.network is kept.model or kept.model is not self.model:
             self._kept = (key, Predictor(self.model, self.processor, readout, dtype, int8))

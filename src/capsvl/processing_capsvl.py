@@ -70,7 +70,9 @@ class CapsVLProcessor(ProcessorMixin):
             questions = [question for group in groups for question in group]
             for question in questions or [""]:
                 self.check_text(question)
-            options = {"padding": True, "return_token_type_ids": False}
+            if tokenizer_options.get("padding_side") == "left":
+                raise InputError("the models read text that is padded on the right")
+            options = {"padding": True, "padding_side": "right", "return_token_type_ids": False}
             data |= self.tokenizer(questions, **options | tokenizer_options)
         if images is not None:
             data |= self.image_processor(images)

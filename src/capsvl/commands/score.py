@@ -67,7 +67,7 @@ def run(args: Namespace) -> int:
             from ..report.capsule_gallery import capsule_gallery
 
             photos = {locate(str(reference.photo)) for reference in references.values()}
-            capsules = capsule_gallery(args.model or str(beside.parent), list(photos))
+            capsules = capsule_gallery(args.model or str(beside.parent), list(photos), args.backbone)
         name = "/".join(args.predictions.resolve().parts[-2:])
         title = f"{name} on {args.data_dir.resolve().name} {args.split}"
         write_report(args.report, title, scores, read_predictions(args.predictions), references, locate, capsules)

@@ -16,9 +16,9 @@ BATCH = 32
 
 
 @torch.no_grad()
-def capsule_gallery(checkpoint: str, paths: Sequence[str]) -> list[list[Image.Image]]:
+def capsule_gallery(checkpoint: str, paths: Sequence[str], backbone: str | None = None) -> list[list[Image.Image]]:
     """For each capsule, the photos where its mean activation is highest, tinted where it is above its usual level."""
-    predictor = Predictor.load(checkpoint)
+    predictor = Predictor.load(checkpoint, backbone=backbone)
     model = predictor.model
     if not getattr(model.config, "use_capsules", False):
         return []

@@ -44,7 +44,9 @@ class RunArguments:
     )
     config: str | None = option(None, "fields of the model's configuration, as YAML: '{num_capsules: 32}'")
     backbone: str | None = option(None, "a new model's frozen backbone, or a local copy of a checkpoint's")
-    image_size: int | None = option(None, "the side that photos are resized to (default: the preset's or checkpoint's)")
+    image_size: int | None = option(
+        None, "the side that photos are resized to (default: the checkpoint's, or the preset's for DINOv2, or 224)"
+    )
     tokenizer_name: str = option("google-bert/bert-base-uncased", "a new model's tokenizer")
     word_vectors: str = option("sentence-transformers/all-MiniLM-L6-v2", "whose embeddings start the word vectors")
     text_init: str | None = option(None, "a BERT model whose embeddings and last layers start the text encoder")

@@ -33,7 +33,9 @@ def build_processor(run: RunArguments, args: TrainingArguments) -> CapsVLProcess
         processor = load_processor(run.model_name_or_path, backbone)
     else:
         preset = run.presets[run.preset]
-        images = CapsVLImageProcessor(backbone or preset["backbone"], size=224 if backbone else preset["image_size"])
+        images = CapsVLImageProcessor(backbone or preset["backbone"], size=preset["image_size"])
+        if backbone and (run.gqa_spatial_dir or not images.resolve().model_type.startswith("dinov2")):
+            images.size = {"height": 224, "width": 224}  # what the others learned at
         processor = CapsVLProcessor(images, AutoTokenizer.from_pretrained(run.tokenizer_name))
     if run.image_size:
         processor.image_processor.size = {"height": run.image_size, "width": run.image_size}
