@@ -43,22 +43,23 @@ __all__ = ["METRIC_PATH", "STARTER_CHECKPOINT"]
 __all__ += list(_MODULE_OF)
 
 
+def _load_modules() -> dict[str, Any]:
+    return {module: importlib.import_module(f".{module}", __name__) for module in _MODULE_OF.values()}
+
+
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     importlib.import_module("transformers")  # first, so that `_register` finds no module half loaded
     # All of them, since `_register` loads none if the program began by importing one of our inner modules.
-    modules = {module: importlib.import_module(f".{module}", __name__) for module in _MODULE_OF.values()}
-    return getattr(modules[_MODULE_OF[name]], name)
+    return getattr(_load_modules()[_MODULE_OF[name]], name)
 
 
 @wrapt.when_imported("transformers")
 def _register(_: object) -> None:
     """Load the modules that register themselves with the Auto classes, once a program uses transformers."""
-    modules = [f"{__name__}.{module}" for module in _MODULE_OF.values()]
-    if not any(module in sys.modules for module in [*modules, *(f"{__name__}.{part}" for part in _PARTS)]):
-        for module in modules:
-            importlib.import_module(module)
+    if not any(f"{__name__}.{module}" in sys.modules for module in (*_MODULE_OF.values(), *_PARTS)):
+        _load_modules()
 
 
 @wrapt.when_imported("transformers.pipelines")

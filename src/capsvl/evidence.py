@@ -21,6 +21,7 @@ from .evidence_maps import (
     summarise,
     without_floor,
 )
+from .layers import is_plain_cpu
 
 CONTEXT_SIZE = 64
 
@@ -84,7 +85,7 @@ class Photos:
         self.cells, self.keys, self.context, self.grid, self.index = cells, keys, context, grid, image_index
         self.affinity = affinity(cells)
         # Grouping needs a count in Python, which would stall a GPU and break a compiled graph. There, copies are cheap.
-        self.is_grouped = cells.is_cpu and not torch.compiler.is_compiling()
+        self.is_grouped = is_plain_cpu(cells)
         if self.is_grouped:
             self.slot = (image_index[:, None] == image_index).tril(-1).sum(1)
             self.slots = int(self.slot.max()) + 1
@@ -142,7 +143,7 @@ class WordEvidence(nn.Module):
     def last_word_vectors(self, token_ids: Tensor) -> Tensor:
         """The vector of each phrase's last word, which in English is its head. Padding is 0."""
         vectors, _ = self.word_vectors(token_ids, token_ids > 0)
-        return vectors[torch.arange(len(vectors), device=vectors.device), (token_ids > 0).sum(1) - 1]
+        return at_tokens(vectors, (token_ids > 0).sum(1, keepdim=True) - 1)[:, 0]
 
     def words(self, vectors: Tensor) -> Words:
         outputs = self.word_network(vectors)

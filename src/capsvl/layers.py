@@ -13,18 +13,18 @@ def padding_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:
     return (mask[:, None, None, :] == 0).to(dtype) * -1e4
 
 
-def _is_plain_cpu(tensor: Tensor) -> bool:
+def is_plain_cpu(tensor: Tensor) -> bool:
     return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
 def real_tokens(mask: Tensor) -> Tensor | None:
     """The places of the tokens that are not padding. Counting them would stall a GPU, and break a compiled graph."""
-    return mask.flatten().nonzero()[:, 0] if _is_plain_cpu(mask) else None
+    return mask.flatten().nonzero()[:, 0] if is_plain_cpu(mask) else None
 
 
 def drop(values: Tensor, chance: float) -> Tensor:
     """Dropout. A CPU draws random numbers on one thread, so there each draw of 64 bits serves four values."""
-    if not (0 < chance < 1 and _is_plain_cpu(values)):
+    if not (0 < chance < 1 and is_plain_cpu(values)):
         return nn.functional.dropout(values, chance)
     draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
     kept = draws[: values.numel()].view(values.shape) >= int(chance * 2**16) - 2**15
