@@ -30,6 +30,7 @@ VARIANTS = {
     "vit layers": {"visual_norm_first": True},
     "stage 1": {"use_co_attention": False},
     "evidence": {"grounding": "evidence"},
+    "evidence, places": {"grounding": "evidence", "place_tokens": {"below": [*range(5, 25)], "asks": [*range(30, 50)]}},
     "evidence, no capsules": {"grounding": "evidence", "use_capsules": False},
     "evidence, stage 1": {"grounding": "evidence", "use_co_attention": False},
 }

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 
 from .configuration_capsvl import CapsVLConfig
 from .evidence import Reading, WordEvidence
-from .evidence_maps import agree, coarse, combine, cover, mix, outline, presence
+from .evidence_maps import coarse, cover, mix, outline, presence
 from .pointer import Pointer
+from .shown_maps import agree, combine, prominence
 
 ANSWERS_SHOWN = 12
 ANSWERS_TAUGHT = 2
-SHARPNESS = 1.25  # of the answers' probabilities, as they weigh the answers' maps
 POINTER_LOSS_WEIGHT = 5.0
 
 
@@ -52,10 +52,12 @@ class AnswerEvidence(nn.Module):
 
     @torch.no_grad()
     def _found(self, index: Tensor, evidence: WordEvidence, reading: Reading) -> tuple[Tensor, Tensor, Tensor]:
-        """For the answers `index`: their maps, and the chances that each names a thing and that it is seen."""
+        """For the answers `index`: their maps where the question allows, their chances of naming a thing, and their
+        scores.
+        """
         answers = evidence.words(self.vectors[index])
         scores = reading.photos.scores(answers)
-        return reading.photos.maps(scores), answers.thing_logits.sigmoid(), presence(scores).sigmoid()
+        return reading.photos.maps(scores) * reading.allowed[:, None], answers.thing_logits.sigmoid(), scores
 
     def pointer_loss(self, pointed: Tensor, labels: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
         """Teach the pointer the true answer's own map, as far as that answer is a thing that the evidence finds."""
@@ -63,18 +65,19 @@ class AnswerEvidence(nn.Module):
             chances, index = (labels >= 0).float()[:, None], labels.clamp(min=0)[:, None]
         else:
             chances, index = nn.functional.normalize(labels.float(), p=1).topk(min(ANSWERS_TAUGHT, labels.shape[1]))
-        maps, is_thing, is_seen = self._found(index, evidence, reading)
-        weights = chances * is_thing * is_seen
+        maps, is_thing, scores = self._found(index, evidence, reading)
+        weights = chances * is_thing * presence(scores).sigmoid()
         loss = nn.functional.binary_cross_entropy_with_logits(pointed, mix(cover(maps), weights), weights.sum(1, True))
         return POINTER_LOSS_WEIGHT * loss
 
     @torch.no_grad()
     def shown_map(self, logits: Tensor, pointed: Tensor, evidence: WordEvidence, reading: Reading) -> Tensor:
         """`(Q, h, w)`: the likeliest answers' maps as far as they name things, and the question's for the rest."""
-        top, index = (SHARPNESS * logits.float()).topk(min(ANSWERS_SHOWN, logits.shape[1]))
-        maps, is_thing, is_seen = self._found(index, evidence, reading)
-        weights, grid = top.softmax(-1) * is_thing, reading.photos.grid
+        top, index = logits.float().topk(min(ANSWERS_SHOWN, logits.shape[1]))
+        maps, is_thing, _ = self._found(index, evidence, reading)
+        weights, photos = top.softmax(-1) * is_thing, reading.photos
         with torch.autocast(logits.device.type, enabled=False):
-            answer_map = agree(maps, weights * is_seen.sqrt(), pointed.sigmoid(), grid)
-            shown = combine(answer_map, reading.focused(reading.regions.maps), weights.sum(1, True), grid)
-        return outline(shown, grid)
+            prior = prominence(photos.cells, photos.grid)[photos.index]
+            answer_map = agree(maps, weights, pointed.sigmoid(), prior, photos.grid)
+            shown = combine(answer_map, reading.question_map(), weights.sum(1, True), photos.grid)
+        return outline(shown, photos.grid)

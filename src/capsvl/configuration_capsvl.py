@@ -14,6 +14,8 @@ class CapsVLConfig(PreTrainedConfig):
             one for each of the `num_regions` weightiest words, read from the region that its evidence finds.
         word_vector_size, evidence_size: for `evidence`, the width of the frozen word vectors, and of the space
             where words meet cells.
+        place_tokens: for `evidence`, the tokens by which phrases such as "on the left" are read, from
+            `capsvl.places.place_tokens`. The training scripts fill it in, unless it is `{}`. Without it, none is read.
         num_hidden_layers: layers in each of the two encoders.
         num_cross_layers: co-attention layers.
         use_co_attention: false in the first stage of pretraining, which pools straight from the encoders.
@@ -34,6 +36,7 @@ class CapsVLConfig(PreTrainedConfig):
     word_vector_size: int = 256
     evidence_size: int = 128
     num_regions: int = 4
+    place_tokens: dict[str, list[int]] | None = None
 
     vocab_size: int = 30522
     pad_token_id: int | None = 0

@@ -15,15 +15,19 @@ from .evidence_maps import (
     SUMMARY_SIZE,
     affinity,
     heat,
+    mix,
     outline,
     presence,
     reading_weights,
     summarise,
+    to_peak,
     without_floor,
 )
 from .layers import is_plain_cpu
+from .places import Phrase, allowed_cells, written_tokens
 
 CONTEXT_SIZE = 64
+UNWRITTEN_SHOWN = 0.02  # [CLS] often has a region, from which the answer reads the scene, but it names nothing
 
 
 def at_tokens(values: Tensor, tokens: Tensor) -> Tensor:
@@ -36,6 +40,11 @@ def unit_cells(features: Tensor) -> Tensor:
     return nn.functional.layer_norm(features.flatten(2).mT, features.shape[1:2])
 
 
+def allowed_for(allowed: Tensor, narrows: Tensor) -> Tensor:
+    """`(Q, words, N)`: where each word may look."""
+    return torch.where(narrows[..., None], allowed[:, None], 1.0)
+
+
 class Words(NamedTuple):
     """What each word looks for."""
 
@@ -43,6 +52,9 @@ class Words(NamedTuple):
     context_queries: Tensor
     biases: Tensor
     thing_logits: Tensor
+
+    def at(self, tokens: Tensor) -> "Words":
+        return Words(*(at_tokens(part, tokens) for part in self))
 
 
 class Regions(NamedTuple):
@@ -66,15 +78,22 @@ class Reading(NamedTuple):
     focus: Tensor  # (Q, R), summing to 1
     question: Tensor  # (Q, d), the text encoder's [CLS]
     region_words: Tensor  # (Q, R, d), its state at each region's word
+    allowed: Tensor  # (Q, N), at most 1: how far each cell fits the question's phrase of place
+    narrows: Tensor  # (Q, T): the words that look only there
 
     def focused(self, values: Tensor) -> Tensor:
         """The mean over the regions of `(Q, R, x)`, by their weights."""
         return (self.focus[..., None] * values).sum(1)
 
+    def question_map(self) -> Tensor:
+        """`(Q, N)`, with a peak of 1: what the question names."""
+        shown = torch.where(at_tokens(written_tokens(self.mask), self.tokens), 1.0, UNWRITTEN_SHOWN)
+        return to_peak(mix(self.regions.maps, self.focus.detach() * shown) * self.allowed)
+
     def word_maps(self) -> Tensor:
         """`(Q, T, h, w)`"""
         with torch.no_grad():
-            maps = self.photos.maps(self.photos.scores(self.words))
+            maps = self.photos.maps(self.photos.scores(self.words)) * allowed_for(self.allowed, self.narrows)
         return outline(maps, self.photos.grid) * self.mask[..., None, None]
 
 
@@ -108,9 +127,14 @@ class Photos:
             spread = self.multiply(spread, self.affinity.mT)
         return without_floor(spread)
 
-    def regions(self, words: Words) -> Regions:
+    def allowed(self, phrase: Phrase, words: Words) -> Tensor:
+        """`(Q, N)`: how far each cell fits the phrase, whose anchor is among the question's `words`."""
+        return allowed_cells(phrase, self.maps(self.scores(words.at(phrase.anchor[:, None])))[:, 0], self.grid)
+
+    def regions(self, words: Words, allowed: Tensor) -> Regions:
+        """Spreading joins things that look alike, so the cells that each word is `allowed` apply after it."""
         scores = self.scores(words)
-        found = self.maps(scores)
+        found, scores = to_peak(self.maps(scores) * allowed), scores + allowed.log()
         weights = reading_weights(found)
         with torch.autocast(scores.device.type, enabled=False):
             summary = summarise(scores, found, weights, self.grid)

@@ -15,11 +15,6 @@ BLUR = 0.03  # of the grid's side
 LEVEL = 0.4
 LEVEL_FALL_WITH_AREA = 0.25
 KEPT_STRENGTH = 0.55
-POINTER_SHARE = 0.2
-BELOW_BEST = 0.85
-NEARNESS = 0.5
-NEAR_SIGMA = 0.15
-WITHIN_PLACE = 1.2
 THUMBNAIL = 4
 COUNTED_DEPTHS = (1.0, 2.5, 4.0)
 SUMMARY_SIZE = 10 + 2 * len(COUNTED_DEPTHS) + THUMBNAIL**2
@@ -132,39 +127,3 @@ def outline(maps: Tensor, grid: torch.Size) -> Tensor:
 def mix(maps: Tensor, weights: Tensor) -> Tensor:
     """The weighted mean of `(Q, words, N)`."""
     return (nn.functional.normalize(weights, p=1)[..., None] * maps).sum(1)
-
-
-def _off_centre(grid: torch.Size, like: Tensor) -> Tensor:
-    rows, columns = ((cell_centres(n, like) - 0.5).square() for n in grid)
-    return (rows[:, None] + columns).flatten()
-
-
-def agree(maps: Tensor, weights: Tensor, pointed: Tensor, grid: torch.Size) -> Tensor:
-    """One map from several candidate answers' and the pointer's.
-
-    It peaks where evidence is strongest within the most candidates' spans: on the shirt, if the answer is "shirt" or
-    "man". It covers what the candidates at that peak cover.
-    """
-    covered = cover(maps)
-    square = covered.unflatten(-1, grid)
-    spans = square.amax(-1, keepdim=True).minimum(square.amax(-2, keepdim=True)).flatten(-2)
-    best = mix(maps**3, weights).lerp(pointed, 0.5) * mix(spans, weights) ** 1.5 * (-_off_centre(grid, maps)).exp()
-    best = to_peak(best)
-    at_best = (covered * reading_weights(best)[:, None]).sum(-1)
-    return best.maximum(BELOW_BEST * to_peak(mix(covered, weights * at_best).lerp(pointed, POINTER_SHARE)))
-
-
-def combine(answer_map: Tensor, question_map: Tensor, answer_weight: Tensor, grid: torch.Size) -> Tensor:
-    """Prefer the answer where it is near what the question names and, slightly, near the middle of the photo.
-
-    An answer that is far larger than that thing and surrounds it is its place ("Where is the dog? Beach"), so the
-    thing stays the brightest part.
-    """
-    question_map = to_peak(question_map)
-    answer_map = answer_map * (-_off_centre(grid, answer_map)).exp()
-    answer_map = to_peak(answer_map * (1 - NEARNESS + NEARNESS * to_peak(blur(question_map, grid, NEAR_SIGMA))))
-    answer_area, question_area = ((part > LEVEL).float().mean(-1, keepdim=True) for part in (answer_map, question_map))
-    around = (to_peak(blur(answer_map, grid, NEAR_SIGMA)) * reading_weights(question_map)).sum(-1, keepdim=True)
-    is_place = (answer_area > 3 * question_area) & (around > 0.5)
-    answer_map = to_peak(answer_map.maximum(WITHIN_PLACE * is_place * question_map))
-    return to_peak(answer_weight * answer_map + (1 - answer_weight) * question_map)

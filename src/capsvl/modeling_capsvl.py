@@ -20,10 +20,11 @@ from .base import GridModel, soft_score_loss
 from .capsules import CapsuleEncoder
 from .configuration_capsvl import CapsVLConfig
 from .encoders import CoAttention, PhotoEncoder, TextEncoder, VisualEncoder
-from .evidence import Focus, Reading, WordEvidence, Words, at_tokens, unit_cells
+from .evidence import Focus, Reading, WordEvidence, allowed_for, at_tokens, unit_cells
 from .evidence_maps import outline
 from .layers import padding_bias, real_tokens
 from .outputs import CapsVLOutput
+from .places import read_phrase
 
 IGNORE = -100
 
@@ -138,7 +139,7 @@ class CapsVLModel(CapsVLPreTrainedModel):
         output, reading = self.encode(*inputs, output_grounding, output_capsules, rows=(None, None))
         if reading is None or not output_grounding:
             return output
-        grounding = outline(reading.focused(reading.regions.maps).detach(), reading.photos.grid)
+        grounding = outline(reading.question_map(), reading.photos.grid)
         return replace(output, grounding=grounding, word_grounding=reading.word_maps())
 
     def encode(
@@ -173,13 +174,16 @@ class CapsVLModel(CapsVLPreTrainedModel):
                 words = self.evidence.words(vectors)
             tokens, log_focus = self.focus(text_layers[-1], words.thing_logits, word_number, mask)
             with torch.no_grad():
-                regions = photos.regions(Words(*(at_tokens(part, tokens) for part in words)))
+                phrase = read_phrase(input_ids, mask, words.thing_logits > 0, self.config.place_tokens or {})
+                allowed = photos.allowed(phrase, words)
+                regions = photos.regions(words.at(tokens), allowed_for(allowed, at_tokens(phrase.narrows, tokens)))
             content = self.photo_encoder(regions.features.to(self.dtype).mT[..., None])
             guides = [at_tokens(states, tokens) for states in text_layers]
             positions = self.focus.place(regions.summary.to(self.dtype)) + guides[0]
             visual_bias = nn.functional.pad(log_focus, (1, 0))[:, None, None]
+            states = text_layers[-1][:, 0], guides[-1]
             reading = Reading(
-                vectors, mask, words, photos, regions, tokens, log_focus.exp(), text_layers[-1][:, 0], guides[-1]
+                vectors, mask, words, photos, regions, tokens, log_focus.exp(), *states, allowed, phrase.narrows
             )
 
         visual, masks = self.visual_encoder(content, positions, torch.stack(guides, dim=1), visual_bias)

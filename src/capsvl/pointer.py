@@ -53,4 +53,5 @@ class Pointer(nn.Module):
             mass = (anchor.square() / anchor.square().sum(-1, keepdim=True)).unflatten(-1, photos.grid)
             across = torch.einsum("qab,bxj->qaxj", gains[:, 1:].unflatten(-1, (RELATIONS, RELATIONS)), columns)
             by_place = torch.einsum("qayj,qaxj->qyx", torch.einsum("ayi,qij->qayj", rows, mass), across)
-        return by_looks + by_place.flatten(1) + 2 * gains[:, :1] * anchor + look[:, :1].float() - 2
+        learned = by_looks + by_place.flatten(1) + 2 * gains[:, :1] * anchor + look[:, :1].float() - 2
+        return learned + reading.allowed.log()

@@ -12,6 +12,7 @@ from ..configuration_capsvl import CapsVLConfig
 from ..data.feature_cache import Features
 from ..errors import InputError
 from ..image_processing_capsvl import GQA_SPATIAL, CapsVLImageProcessor
+from ..places import place_tokens
 from ..predictor import load_processor
 from ..processing_capsvl import CapsVLProcessor
 from .answers import commonest_answers, read_vocabulary
@@ -21,7 +22,7 @@ from .pretrained_layers import start_text_from_bert, start_visual_from_vit
 from .word_vectors import load_token_vectors
 
 ADJUSTABLE = (
-    *("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type"),
+    *("hidden_dropout_prob", "attention_probs_dropout_prob", "problem_type", "place_tokens"),
     *("choose_caption", "agreement_threshold", "num_captions", "max_caption_tokens", "decoding"),
     *("caption_loss_weight", "steering"),
 )
@@ -104,6 +105,8 @@ def build_model(
 ) -> Any:
     """`answers` become the model's vocabulary. With `None`, a checkpoint keeps its own."""
     set_seed(seed)
+    if config.grounding == "evidence" and config.place_tokens is None:
+        config.place_tokens = place_tokens(processor.tokenizer.get_vocab())
     if run.model_name_or_path:
         return load_checkpoint(kind, run, config, processor, features, answers)
     *grid, channels = features[0].shape

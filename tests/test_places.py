@@ -1,0 +1,143 @@
+import json
+import shutil
+
+import pytest
+import torch
+from conftest import read_json, run_example
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+import capsvl
+from capsvl import CapsVLForQuestionAnswering
+from capsvl.places import ELSEWHERE, Phrase, allowed_cells, place_tokens, read_phrase
+
+LEFT, RIGHT, UP, DOWN, NONE = [0, -1], [0, 1], [-1, 0], [1, 0], [0, 0]
+PHRASES = [
+    ("Who is on the left?", LEFT, None),
+    ("who is on the left", LEFT, None),
+    ("What color is the right cup?", RIGHT, None),
+    ("What is the leftmost animal?", LEFT, None),
+    ("What is in the far right corner of the photo?", RIGHT, None),
+    ("Is the man on the left wearing a hat?", LEFT, None),
+    ("What is to the right of the baseball bat?", RIGHT, "bat"),
+    ("What is the man on the left side of the tent wearing?", LEFT, "tent"),
+    ("What is above the sink?", UP, "sink"),
+    ("What color is the cat under the table?", DOWN, "table"),
+    ("What is the dog under?", UP, "dog"),
+    ("The man is to the left of what?", RIGHT, "man"),
+    ("What is to the right of the person on the left?", RIGHT, "person"),
+    # The place is in question, or the word is no place in the photo.
+    *(
+        (question, NONE, None)
+        for question in (
+            "Is the cup on the left?",
+            "Is the cup on the left side of the photo?",
+            "Is the cup on the left in this picture?",
+            "Is the man who wears a hat on the right?",
+            "Is the cup to the left of the plate that is red?",
+            "Is there a cat under the table?",
+            "Which side is the cup on, the left or the right?",
+            "Where is the sign, above or below the window?",
+            "What is left on the plate?",
+            "What is in his left hand?",
+            "What is in the right hand?",
+            "What is this?",
+        )
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(capsvl.STARTER_CHECKPOINT)
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return CapsVLForQuestionAnswering.from_pretrained(capsvl.STARTER_CHECKPOINT).eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize(("question", "direction", "anchor"), PHRASES)
+def test_a_phrase_is_read(starter, tokenizer, question, direction, anchor):
+    text = tokenizer([question], padding="max_length", max_length=20, return_tensors="pt")
+    ids, mask, evidence = text.input_ids, text.attention_mask, starter.capsvl.evidence
+    is_thing = evidence.words(evidence.word_vectors(ids, mask)[0]).thing_logits > 0
+    phrase = read_phrase(ids, mask, is_thing, starter.config.place_tokens)
+    assert phrase.direction[0].tolist() == direction
+    if direction != NONE:
+        assert (tokenizer.decode(ids[0, phrase.anchor]) if phrase.has_anchor else None) == anchor
+        assert bool(phrase.narrows.all()) == (anchor is None)
+
+
+def test_the_starter_lists_todays_words(starter, tokenizer):
+    assert starter.config.place_tokens == place_tokens(tokenizer.get_vocab())
+
+
+@given(st.integers(0, 2**32), st.integers(1, 9), st.integers(1, 9), st.booleans())
+def test_allowed_cells_mirror_and_turn_with_the_photo(seed, rows, columns, has_anchor):
+    anchor = torch.rand(rows, columns, generator=torch.Generator().manual_seed(seed)) ** 4
+
+    def allowed(direction, grid):
+        phrase = Phrase(torch.tensor([direction]), torch.tensor([has_anchor]), None, None)
+        return allowed_cells(phrase, grid.reshape(1, -1) / grid.max(), grid.shape).view(grid.shape)
+
+    left = allowed(LEFT, anchor)
+    assert left.min() >= ELSEWHERE and left.max() == pytest.approx(1)
+    torch.testing.assert_close(allowed(RIGHT, anchor.flip(1)), left.flip(1))
+    torch.testing.assert_close(allowed(UP, anchor.T), left.T)
+    assert (allowed(NONE, anchor) == 1).all()
+
+
+def scene(starter, tokenizer, **things):
+    """Features that each word's evidence finds in its blocks of 4 x 4 cells, given by their top left corners."""
+    evidence, features = starter.capsvl.evidence, torch.randn(20, 20, 384, generator=torch.Generator().manual_seed(0))
+    for word, corners in things.items():
+        ids = tokenizer([word], add_special_tokens=False, return_tensors="pt").input_ids
+        looks = evidence.words(evidence.last_word_vectors(ids)).queries @ evidence.keys.weight
+        for row, column in corners:
+            features[row : row + 4, column : column + 4] += 2 * looks[0] / looks.std()
+    return features.permute(2, 0, 1)[None]
+
+
+@pytest.mark.parametrize(
+    ("question", "corner"),
+    [
+        ("What color is the dog on the left?", (8, 1)),
+        ("What color is the dog on the right?", (8, 15)),
+        ("What color is the dog to the left of the chair?", (8, 1)),
+        ("Which animal is to the right of the chair?", (8, 15)),
+        ("Which animal is on the left?", (8, 1)),
+    ],
+)
+def test_the_map_and_the_words_map_are_on_the_one_meant(starter, tokenizer, question, corner):
+    features = scene(starter, tokenizer, dog=[(8, 1), (8, 15)], chair=[(8, 8)])
+    text = tokenizer([question], return_tensors="pt")
+    output = starter(text.input_ids, features, output_grounding=True)
+    tokens = text.tokens()
+    for grid in [output.grounding[0], *(output.word_grounding[0, i] for i, t in enumerate(tokens) if t == "dog")]:
+        row, column = divmod(int(grid.argmax()), 20)
+        assert 0 <= row - corner[0] < 4 and 0 <= column - corner[1] < 4
+        assert grid[8:12, 16 - corner[1] : 20 - corner[1]].max() < 0.5  # the other dog gets no box
+
+
+def test_the_answer_is_read_from_the_one_meant(starter, tokenizer):
+    features = scene(starter, tokenizer, dog=[(8, 1), (8, 15)])
+    text = tokenizer([f"What color is the dog on the {side}?" for side in ("left", "right")], return_tensors="pt")
+    output = starter(text.input_ids, features, output_grounding=True)
+    on_left = output.region_weights[:, 0, :, :10].sum((1, 2))
+    assert on_left[0] > 0.95 and on_left[1] < 0.05
+
+
+def test_a_checkpoint_without_the_words_opens_and_gains_them_in_training(tmp_path, trained, scenes):
+    expected = read_json(trained / "config.json")["place_tokens"]
+    assert expected["left"] and expected["right"]
+    old = shutil.copytree(trained, tmp_path / "old")
+    config = {name: value for name, value in read_json(old / "config.json").items() if name != "place_tokens"}
+    (old / "config.json").write_text(json.dumps(config))
+    assert CapsVLForQuestionAnswering.from_pretrained(old).config.place_tokens is None
+    flags = ["--model_name_or_path", old, "--data_dir", scenes, "--max_steps", 1]
+    run_example("run_gqa", *flags, "--output_dir", tmp_path / "new")
+    assert read_json(tmp_path / "new/config.json")["place_tokens"] == expected
+    run_example("run_gqa", *flags, "--output_dir", tmp_path / "off", "--config", "{place_tokens: {}}")
+    assert read_json(tmp_path / "off/config.json")["place_tokens"] == {}
