@@ -11,6 +11,7 @@ from capsvl import CapsVLForQuestionAnswering, evidence_maps
 from capsvl.errors import InputError
 from capsvl.metrics import detect_boxes
 from capsvl.readouts import read_out
+from capsvl.shown_maps import prominence
 from capsvl.training.nouns import Nouns
 from capsvl.training.photo_words import PhotoWords
 
@@ -103,3 +104,12 @@ def test_a_new_head_gets_its_answers_vectors(trained):
         trained, id2label={0: "dog", 1: "red"}, ignore_mismatched_sizes=True
     )
     torch.testing.assert_close(new.answer_evidence.vectors[1], old.answer_evidence.vectors[old.config.label2id["red"]])
+
+
+def test_prominence_prefers_the_middle_and_what_is_unlike_the_border():
+    grid, background, thing = torch.Size([12, 16]), torch.tensor([1.0, -1]), torch.tensor([-1.0, 1])
+    cells = background.repeat(2, *grid, 1)
+    cells[1, 4:8, 2:6] = thing
+    plain, with_thing = prominence(cells.flatten(1, 2), grid).unflatten(-1, grid)
+    assert plain[6, 8] > plain[6, 3] > plain[0, 0] > 0
+    assert with_thing[6, 3] > 2 * with_thing[6, 12]

@@ -58,16 +58,34 @@ def starter():
     return CapsVLForQuestionAnswering.from_pretrained(capsvl.STARTER_CHECKPOINT).eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize(("question", "direction", "anchor"), PHRASES)
-def test_a_phrase_is_read(starter, tokenizer, question, direction, anchor):
+def phrase_of(starter, tokenizer, question):
     text = tokenizer([question], padding="max_length", max_length=20, return_tensors="pt")
     ids, mask, evidence = text.input_ids, text.attention_mask, starter.capsvl.evidence
     is_thing = evidence.words(evidence.word_vectors(ids, mask)[0]).thing_logits > 0
-    phrase = read_phrase(ids, mask, is_thing, starter.config.place_tokens)
+    return read_phrase(ids, mask, is_thing, starter.config.place_tokens)
+
+
+@pytest.mark.parametrize(("question", "direction", "anchor"), PHRASES)
+def test_a_phrase_is_read(starter, tokenizer, question, direction, anchor):
+    phrase = phrase_of(starter, tokenizer, question)
     assert phrase.direction[0].tolist() == direction
     if direction != NONE:
-        assert (tokenizer.decode(ids[0, phrase.anchor]) if phrase.has_anchor else None) == anchor
+        assert (tokenizer(question).tokens()[phrase.anchor] if phrase.has_anchor else None) == anchor
         assert bool(phrase.narrows.all()) == (anchor is None)
+
+
+@pytest.mark.parametrize(
+    ("question", "touches"),
+    [
+        ("Who is holding the bat?", True),
+        ("Which animal wears a hat?", True),
+        ("What is the man holding?", False),
+        ("What is the man holding in this photo?", False),
+        ("Is the man holding a bat?", False),
+    ],
+)
+def test_an_answer_that_touches_a_thing(starter, tokenizer, question, touches):
+    assert phrase_of(starter, tokenizer, question).touches.item() == touches
 
 
 def test_the_starter_lists_todays_words(starter, tokenizer):
@@ -79,7 +97,7 @@ def test_allowed_cells_mirror_and_turn_with_the_photo(seed, rows, columns, has_a
     anchor = torch.rand(rows, columns, generator=torch.Generator().manual_seed(seed)) ** 4
 
     def allowed(direction, grid):
-        phrase = Phrase(torch.tensor([direction]), torch.tensor([has_anchor]), None, None)
+        phrase = Phrase(torch.tensor([direction]), torch.tensor([has_anchor]), None, None, None)
         return allowed_cells(phrase, grid.reshape(1, -1) / grid.max(), grid.shape).view(grid.shape)
 
     left = allowed(LEFT, anchor)
@@ -119,6 +137,14 @@ def test_the_map_and_the_words_map_are_on_the_one_meant(starter, tokenizer, ques
         row, column = divmod(int(grid.argmax()), 20)
         assert 0 <= row - corner[0] < 4 and 0 <= column - corner[1] < 4
         assert grid[8:12, 16 - corner[1] : 20 - corner[1]].max() < 0.5  # the other dog gets no box
+
+
+@pytest.mark.parametrize("column", [1, 15])
+def test_the_peak_is_on_the_one_who_touches_the_thing(starter, tokenizer, column):
+    features = scene(starter, tokenizer, man=[(8, 1), (8, 15)], umbrella=[(4, column)])
+    text = tokenizer(["Who is holding the umbrella?"], return_tensors="pt")
+    row, found = divmod(int(starter(text.input_ids, features, output_grounding=True).grounding.argmax()), 20)
+    assert 0 <= found - column < 4 and 4 <= row < 12
 
 
 def test_the_answer_is_read_from_the_one_meant(starter, tokenizer):

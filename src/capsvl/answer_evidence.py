@@ -7,7 +7,7 @@ from .configuration_capsvl import CapsVLConfig
 from .evidence import Reading, WordEvidence
 from .evidence_maps import coarse, cover, mix, outline, presence
 from .pointer import Pointer
-from .shown_maps import agree, combine, prominence
+from .shown_maps import agree, combine, prominence, touching
 
 ANSWERS_SHOWN = 12
 ANSWERS_TAUGHT = 2
@@ -77,7 +77,9 @@ class AnswerEvidence(nn.Module):
         maps, is_thing, _ = self._found(index, evidence, reading)
         weights, photos = top.softmax(-1) * is_thing, reading.photos
         with torch.autocast(logits.device.type, enabled=False):
+            named = reading.question_map()
             prior = prominence(photos.cells, photos.grid)[photos.index]
+            prior = prior * touching(named, reading.phrase.touches, photos.grid)
             answer_map = agree(maps, weights, pointed.sigmoid(), prior, photos.grid)
-            shown = combine(answer_map, reading.question_map(), weights.sum(1, True), photos.grid)
+            shown = combine(answer_map, named, weights.sum(1, True), photos.grid)
         return outline(shown, photos.grid)

@@ -78,8 +78,8 @@ class Reading(NamedTuple):
     focus: Tensor  # (Q, R), summing to 1
     question: Tensor  # (Q, d), the text encoder's [CLS]
     region_words: Tensor  # (Q, R, d), its state at each region's word
-    allowed: Tensor  # (Q, N), at most 1: how far each cell fits the question's phrase of place
-    narrows: Tensor  # (Q, T): the words that look only there
+    phrase: Phrase
+    allowed: Tensor  # (Q, N), at most 1: how far each cell fits that phrase of place
 
     def focused(self, values: Tensor) -> Tensor:
         """The mean over the regions of `(Q, R, x)`, by their weights."""
@@ -93,7 +93,7 @@ class Reading(NamedTuple):
     def word_maps(self) -> Tensor:
         """`(Q, T, h, w)`"""
         with torch.no_grad():
-            maps = self.photos.maps(self.photos.scores(self.words)) * allowed_for(self.allowed, self.narrows)
+            maps = self.photos.maps(self.photos.scores(self.words)) * allowed_for(self.allowed, self.phrase.narrows)
         return outline(maps, self.photos.grid) * self.mask[..., None, None]
 
 

@@ -183,7 +183,7 @@ class CapsVLModel(CapsVLPreTrainedModel):
             visual_bias = nn.functional.pad(log_focus, (1, 0))[:, None, None]
             states = text_layers[-1][:, 0], guides[-1]
             reading = Reading(
-                vectors, mask, words, photos, regions, tokens, log_focus.exp(), *states, allowed, phrase.narrows
+                vectors, mask, words, photos, regions, tokens, log_focus.exp(), *states, phrase, allowed
             )
 
         visual, masks = self.visual_encoder(content, positions, torch.stack(guides, dim=1), visual_bias)

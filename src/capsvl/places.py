@@ -21,6 +21,7 @@ ROLES = {
     "before_side": "the far very top bottom upper lower back front",
     "not_side": "hand hands arm wrist shoulder leg foot eye ear way",
     "side": "side part half corner edge",
+    "bears": "wearing wears wear holding holds hold carrying carries carry riding rides ride",
     "of": "of",
     "in": "in on",
     "or": "or",
@@ -47,6 +48,7 @@ class Phrase(NamedTuple):
     has_anchor: Tensor  # (Q,)
     anchor: Tensor  # (Q,), a token
     narrows: Tensor  # (Q, T): every token but those that describe the anchor
+    touches: Tensor  # (Q,): whether the answer touches what the question names, as in "Who is holding the bat?"
 
 
 def _next(flags: Tensor) -> Tensor:
@@ -101,7 +103,9 @@ def read_phrase(input_ids: Tensor, mask: Tensor, is_thing: Tensor, tokens: Mappi
     is_choice = has["or"].any(1) & torch.stack([back.any(1) & forth.any(1) for back, forth in axes]).any(0)
     direction = torch.stack([(word & forth).sum(1) - (word & back).sum(1) for back, forth in axes], dim=1)
     direction = torch.where(is_turned, -direction, direction) * ((is_open | goes_on) & ~is_choice)[:, None]
-    return Phrase(direction, anchor.any(1), anchor.long().argmax(1), ~(anchor | (_after(word) & _before(anchor))))
+    narrows = ~(anchor | (_after(word) & _before(anchor)))
+    touches = is_open & (heads & _after(has["bears"]) & ~has["frame"]).any(1) & ~direction.any(1)
+    return Phrase(direction, anchor.any(1), anchor.long().argmax(1), narrows, touches)
 
 
 def allowed_cells(phrase: Phrase, anchor_map: Tensor, grid: torch.Size) -> Tensor:

@@ -11,6 +11,8 @@ from .evidence_maps import LEVEL, blur, cell_centres, cover, mix, reading_weight
 OFF_CENTRE = 3.0
 UNLIKE_BORDER = 0.3
 BORDER_BLUR = 0.04
+TOUCH_SIGMA = 0.08
+APART = 0.05
 POINTER_IN_PEAK = 0.8
 POINTER_IN_EXTENT = 0.3
 BELOW_BEST = 0.85
@@ -27,6 +29,12 @@ def prominence(cells: Tensor, grid: torch.Size) -> Tensor:
     likeness = nn.functional.layer_norm(likeness, likeness.shape[-1:])
     rows, columns = ((cell_centres(n, likeness) - 0.5).square() for n in grid)
     return (-OFF_CENTRE * (rows[:, None] + columns).flatten() - UNLIKE_BORDER * likeness).exp()
+
+
+def touching(question_map: Tensor, touches: Tensor, grid: torch.Size) -> Tensor:
+    """For the questions whose answer `touches` what they name, prefer the cells beside that thing."""
+    beside = to_peak(blur(reading_weights(question_map), grid, TOUCH_SIGMA))
+    return torch.where(touches[:, None], APART + (1 - APART) * beside, 1.0)
 
 
 def agree(maps: Tensor, weights: Tensor, pointed: Tensor, prior: Tensor, grid: torch.Size) -> Tensor:
