@@ -25,7 +25,9 @@ def middle(box, axis):
 
 
 def is_beyond(box, anchor, axis, sign):
-    return sign * (middle(box, axis) - anchor[axis + 1 + sign]) > 0
+    """Past the anchor's edge and, if above or below, in line with it."""
+    is_in_line = axis == 0 or (box[0] < anchor[2] and anchor[0] < box[2])
+    return is_in_line and sign * (middle(box, axis) - anchor[axis + 1 + sign]) > 0
 
 
 def questions(graph):

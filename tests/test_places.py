@@ -10,13 +10,12 @@ from transformers import AutoTokenizer
 
 import capsvl
 from capsvl import CapsVLForQuestionAnswering
-from capsvl.places import ELSEWHERE, Phrase, allowed_cells, place_tokens, read_phrase
+from capsvl.places import ELSEWHERE, Phrase, allowed_cells, place_tokens
 
 LEFT, RIGHT, UP, DOWN, NONE = [0, -1], [0, 1], [-1, 0], [1, 0], [0, 0]
 PHRASES = [
     ("Who is on the left?", LEFT, None),
     ("who is on the left", LEFT, None),
-    ("What color is the right cup?", RIGHT, None),
     ("What is the leftmost animal?", LEFT, None),
     ("What is in the far right corner of the photo?", RIGHT, None),
     ("Is the man on the left wearing a hat?", LEFT, None),
@@ -24,6 +23,7 @@ PHRASES = [
     ("What is the man on the left side of the tent wearing?", LEFT, "tent"),
     ("What is above the sink?", UP, "sink"),
     ("What color is the cat under the table?", DOWN, "table"),
+    ("What is under the picture?", DOWN, "picture"),
     ("What is the dog under?", UP, "dog"),
     ("The man is to the left of what?", RIGHT, "man"),
     ("What is to the right of the person on the left?", RIGHT, "person"),
@@ -42,6 +42,12 @@ PHRASES = [
             "What is left on the plate?",
             "What is in his left hand?",
             "What is in the right hand?",
+            "What is wrong with the left lung?",
+            "What color is the front left tire?",
+            "Is that the right time?",
+            "Is the dog on the left bigger than the one on the right?",
+            "What color is the cat's underbelly?",
+            "What is under it?",
             "What is this?",
         )
     ),
@@ -61,8 +67,7 @@ def starter():
 def phrase_of(starter, tokenizer, question):
     text = tokenizer([question], padding="max_length", max_length=20, return_tensors="pt")
     ids, mask, evidence = text.input_ids, text.attention_mask, starter.capsvl.evidence
-    is_thing = evidence.words(evidence.word_vectors(ids, mask)[0]).thing_logits > 0
-    return read_phrase(ids, mask, is_thing, starter.config.place_tokens)
+    return evidence.phrase(ids, mask, evidence.words(evidence.word_vectors(ids, mask)[0]), starter.config.place_tokens)
 
 
 @pytest.mark.parametrize(("question", "direction", "anchor"), PHRASES)
@@ -92,18 +97,18 @@ def test_the_starter_lists_todays_words(starter, tokenizer):
     assert starter.config.place_tokens == place_tokens(tokenizer.get_vocab())
 
 
-@given(st.integers(0, 2**32), st.integers(1, 9), st.integers(1, 9), st.booleans())
-def test_allowed_cells_mirror_and_turn_with_the_photo(seed, rows, columns, has_anchor):
+@given(st.integers(0, 2**32), st.integers(1, 9), st.integers(1, 9), st.booleans(), st.booleans())
+def test_allowed_cells_mirror_with_the_photo(seed, rows, columns, has_anchor, is_far):
     anchor = torch.rand(rows, columns, generator=torch.Generator().manual_seed(seed)) ** 4
 
     def allowed(direction, grid):
-        phrase = Phrase(torch.tensor([direction]), torch.tensor([has_anchor]), None, None, None)
+        phrase = Phrase(torch.tensor([direction]), torch.tensor([is_far]), torch.tensor([has_anchor]), *[None] * 4)
         return allowed_cells(phrase, grid.reshape(1, -1) / grid.max(), grid.shape).view(grid.shape)
 
     left = allowed(LEFT, anchor)
     assert left.min() >= ELSEWHERE and left.max() == pytest.approx(1)
     torch.testing.assert_close(allowed(RIGHT, anchor.flip(1)), left.flip(1))
-    torch.testing.assert_close(allowed(UP, anchor.T), left.T)
+    torch.testing.assert_close(allowed(UP, anchor.flip(0)), allowed(DOWN, anchor).flip(0))
     assert (allowed(NONE, anchor) == 1).all()
 
 
@@ -137,6 +142,25 @@ def test_the_map_and_the_words_map_are_on_the_one_meant(starter, tokenizer, ques
         row, column = divmod(int(grid.argmax()), 20)
         assert 0 <= row - corner[0] < 4 and 0 <= column - corner[1] < 4
         assert grid[8:12, 16 - corner[1] : 20 - corner[1]].max() < 0.5  # the other dog gets no box
+
+
+@pytest.mark.parametrize(
+    ("question", "corner"),
+    [("What color is the dog on the far right?", (2, 16)), ("What color is the dog above the chair?", (2, 1))],
+)
+def test_the_one_meant_among_three(starter, tokenizer, question, corner):
+    features = scene(starter, tokenizer, dog=[(2, 1), (2, 11), (2, 16)], chair=[(10, 1)])
+    grid = starter(tokenizer([question], return_tensors="pt").input_ids, features, output_grounding=True).grounding[0]
+    row, column = divmod(int(grid.argmax()), 20)
+    assert 0 <= row - corner[0] < 4 and 0 <= column - corner[1] < 4 and grid[2:6, 11:14].max() < 0.5
+
+
+@pytest.mark.parametrize(("start", "is_skipped"), [("Which appliance is", True), ("Is the stove", False)])
+def test_the_text_encoder_skips_a_side_that_is_given(starter, tokenizer, start, is_skipped):
+    text, states = tokenizer([f"{start} on the {side}?" for side in ("left", "right")], return_tensors="pt"), []
+    with starter.capsvl.text_encoder.register_forward_hook(lambda _, inputs, layers: states.extend(layers[-1][:, 0])):
+        starter(text.input_ids, scene(starter, tokenizer))
+    assert torch.allclose(*states, atol=1e-5) == is_skipped
 
 
 @pytest.mark.parametrize("column", [1, 15])

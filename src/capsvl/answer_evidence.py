@@ -80,6 +80,8 @@ class AnswerEvidence(nn.Module):
             named = reading.question_map()
             prior = prominence(photos.cells, photos.grid)[photos.index]
             prior = prior * touching(named, reading.phrase.touches, photos.grid)
-            answer_map = agree(maps, weights, pointed.sigmoid(), prior, photos.grid)
+            # The answer given counts for at least half, so that its rivals cannot draw the map away from it.
+            votes = weights + nn.functional.pad(is_thing[:, :1], (0, weights.shape[1] - 1))
+            answer_map = agree(maps, votes, pointed.sigmoid(), prior, photos.grid)
             shown = combine(answer_map, named, weights.sum(1, True), photos.grid)
         return outline(shown, photos.grid)

@@ -24,7 +24,7 @@ from .evidence_maps import (
     without_floor,
 )
 from .layers import is_plain_cpu
-from .places import Phrase, allowed_cells, written_tokens
+from .places import Phrase, allowed_cells, read_phrase, written_tokens
 
 CONTEXT_SIZE = 64
 UNWRITTEN_SHOWN = 0.02  # [CLS] often has a region, from which the answer reads the scene, but it names nothing
@@ -174,6 +174,9 @@ class WordEvidence(nn.Module):
         size = self.keys.out_features
         queries, context_queries = outputs[..., :size] * size**-0.5, outputs[..., size:-2] * 0.1
         return Words(queries, context_queries, outputs[..., -2].float() - 2, outputs[..., -1].float())
+
+    def phrase(self, input_ids: Tensor, mask: Tensor, words: Words, tokens: dict[str, list[int]] | None) -> Phrase:
+        return read_phrase(input_ids, mask, words.thing_logits > 0, self.continues_word[input_ids], tokens or {})
 
     def photos(self, features: Tensor, image_index: Tensor) -> Photos:
         cells = unit_cells(features)

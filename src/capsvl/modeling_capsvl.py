@@ -24,7 +24,6 @@ from .evidence import Focus, Reading, WordEvidence, allowed_for, at_tokens, unit
 from .evidence_maps import outline
 from .layers import padding_bias, real_tokens
 from .outputs import CapsVLOutput
-from .places import read_phrase
 
 IGNORE = -100
 
@@ -168,13 +167,14 @@ class CapsVLModel(CapsVLPreTrainedModel):
             reading = visual_bias = None
         else:
             vectors, word_number = self.evidence.word_vectors(input_ids, mask)
-            text_layers = self.text_encoder(vectors, text_bias, real)
-            photos = self.evidence.photos(features, image_index)
             with torch.no_grad():
                 words = self.evidence.words(vectors)
+            phrase = self.evidence.phrase(input_ids, mask, words, self.config.place_tokens)
+            text_bias = padding_bias(mask * ~phrase.spent, self.dtype)
+            text_layers = self.text_encoder(vectors, text_bias, real)
+            photos = self.evidence.photos(features, image_index)
             tokens, log_focus = self.focus(text_layers[-1], words.thing_logits, word_number, mask)
             with torch.no_grad():
-                phrase = read_phrase(input_ids, mask, words.thing_logits > 0, self.config.place_tokens or {})
                 allowed = photos.allowed(phrase, words)
                 regions = photos.regions(words.at(tokens), allowed_for(allowed, at_tokens(phrase.narrows, tokens)))
             content = self.photo_encoder(regions.features.to(self.dtype).mT[..., None])
@@ -182,9 +182,7 @@ class CapsVLModel(CapsVLPreTrainedModel):
             positions = self.focus.place(regions.summary.to(self.dtype)) + guides[0]
             visual_bias = nn.functional.pad(log_focus, (1, 0))[:, None, None]
             states = text_layers[-1][:, 0], guides[-1]
-            reading = Reading(
-                vectors, mask, words, photos, regions, tokens, log_focus.exp(), *states, phrase, allowed
-            )
+            reading = Reading(vectors, mask, words, photos, regions, tokens, log_focus.exp(), *states, phrase, allowed)
 
         visual, masks = self.visual_encoder(content, positions, torch.stack(guides, dim=1), visual_bias)
         text, visual, attention = self.co_attention(text_layers[-1], visual, text_bias, visual_bias, rows, real)

@@ -10,20 +10,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .evidence_maps import cell_centres, cover, reading_weights, to_peak
+from .evidence_maps import blur, cell_centres, cover, reading_weights, to_peak
 
 ROLES = {
     "left": "left",
     "right": "right",
     "above": "above",
     "below": "below under beneath underneath",
-    # "The left" is a place. "Has left", "his left" and "the left hand" are not, or not the photo's.
-    "before_side": "the far very top bottom upper lower back front",
-    "not_side": "hand hands arm wrist shoulder leg foot eye ear way",
+    "to": "to on in at",
+    "between": "the far very top bottom upper lower back front",
+    "far": "far very",
+    "most": "##most",
     "side": "side part half corner edge",
     "bears": "wearing wears wear holding holds hold carrying carries carry riding rides ride",
     "of": "of",
-    "in": "in on",
     "or": "or",
     "frame": "photo photograph picture image pic frame scene",
     "asks": "what which who whom whose where how why",
@@ -32,8 +32,11 @@ ROLES = {
 }
 ELSEWHERE = 0.1  # not 0, so that a thing is still found when the phrase is wrong about it
 ON_ANCHOR = 0.5
-ANCHOR_EDGE = 0.04  # of the grid's side, as is the next
+# These are shares of the grid's side.
+ANCHOR_EDGE = 0.04
 MIDDLE_EDGE = 0.06
+FAR = 0.25
+IN_LINE = 0.15
 
 
 def place_tokens(vocabulary: Mapping[str, int]) -> dict[str, list[int]]:
@@ -45,9 +48,11 @@ class Phrase(NamedTuple):
     """Each question's phrase of place. "To the left of the plate" has an anchor, the plate; "on the left" has none."""
 
     direction: Tensor  # (Q, 2): 1 for down and for right, -1 for up and for left; both 0 without a phrase
+    is_far: Tensor  # (Q,): "on the far left", "leftmost"
     has_anchor: Tensor  # (Q,)
     anchor: Tensor  # (Q,), a token
     narrows: Tensor  # (Q, T): every token but those that describe the anchor
+    spent: Tensor  # (Q, T): the "left" of "on the left". The text encoder must skip it, lest it be the answer.
     touches: Tensor  # (Q,): whether the answer touches what the question names, as in "Who is holding the bat?"
 
 
@@ -67,6 +72,10 @@ def _before(flags: Tensor) -> Tensor:
     return _after(flags.flip(1)).flip(1)
 
 
+def _first(flags: Tensor) -> Tensor:
+    return flags & ~_after(flags)
+
+
 def _taking(last: Tensor, role: Tensor) -> Tensor:
     """Move a phrase's last token on by one, if the next has this role."""
     return torch.where((last & _next(role)).any(1, True), _previous(last), last)
@@ -77,43 +86,71 @@ def written_tokens(mask: Tensor) -> Tensor:
     return _previous(mask.bool()) & _next(mask.bool())
 
 
-def read_phrase(input_ids: Tensor, mask: Tensor, is_thing: Tensor, tokens: Mapping[str, list[int]]) -> Phrase:
-    """A phrase that is itself in question ("Is the cup on the left?") may be false, so it gets no direction."""
-    written, ids = written_tokens(mask), [tokens.get(role, []) for role in ROLES]
-    listed = torch.tensor([i for group in ids for i in group], dtype=torch.long).to(mask.device, non_blocking=True)
+def _roles(input_ids: Tensor, written: Tensor, tokens: Mapping[str, list[int]]) -> dict[str, Tensor]:
+    ids = [tokens.get(role, []) for role in ROLES]
+    listed = torch.tensor([i for group in ids for i in group], dtype=torch.long).to(written.device, non_blocking=True)
     matches = ((input_ids[..., None] == listed) & written[..., None]).split(list(map(len, ids)), dim=-1)
-    has = {role: part.any(-1) for role, part in zip(ROLES, matches, strict=True)}
+    return {role: part.any(-1) for role, part in zip(ROLES, matches, strict=True)}
+
+
+def read_phrase(
+    input_ids: Tensor, mask: Tensor, is_thing: Tensor, continues_word: Tensor, tokens: Mapping[str, list[int]]
+) -> Phrase:
+    """A phrase that is itself in question ("Is the cup on the left?") may be false, so it gets no direction."""
+    written = written_tokens(mask)
+    has = _roles(input_ids, written, tokens)
     axes = [(has["above"], has["below"]), (has["left"], has["right"])]
     vertical, sideways = (back | forth for back, forth in axes)
+    is_end = ~written | has["stop"]
+    is_thing = (is_thing & ~(vertical | sideways | has["side"] | has["most"] | is_end)) | has["frame"]
 
-    word = vertical | (sideways & _previous(has["before_side"]) & ~_next(has["not_side"]))
-    word = word & ~_after(word)
+    # "On the far left" is a place in the photo. "The right size" is none; "his left" and "the left lung" may be the
+    # photo's right.
+    lead = _previous(has["to"]) & has["between"]
+    for _ in range(2):
+        lead = lead | (_previous(lead) & has["between"])
+    word = (vertical | (sideways & _previous(lead) & ~_next(is_thing))) & ~_next(continues_word)
+    word = _first(word | (sideways & _next(has["most"])))
+    is_sideways = (word & sideways).any(1, True)
+
     last = _taking(_taking(word, has["side"]), has["of"])
     wants_anchor = (last & (vertical | has["of"])).any(1, True)
-    is_end = ~written | has["stop"]
     is_turned = wants_anchor & (last & _next(is_end | has["asks"])).any(1, True)  # "What is the dog under?"
-
-    is_thing = (is_thing & written & ~(vertical | sideways | has["side"] | is_end)) | has["frame"]
     heads = is_thing & ~_next(is_thing)  # the bat in "baseball bat"
-    earlier, later = heads & _before(word), heads & _after(word)
-    anchor = torch.where(is_turned, earlier & ~_before(earlier), later & ~_after(later)) & wants_anchor & ~has["frame"]
+    named = torch.where(is_turned, _first((heads & _before(word)).flip(1)).flip(1), _first(heads & _after(word)))
+    anchor = named & wants_anchor & ~(has["frame"] & is_sideways & ~is_turned)
+    has_anchor = anchor.any(1, True)
 
-    is_open = has["asks"].any(1) & ~has["verifies"][:, 1:2].any(1)
-    goes_on = (last & ~wants_anchor & ~_next(is_end | has["in"] | has["or"])).any(1)  # "Is the cup on the left full?"
-    is_choice = has["or"].any(1) & torch.stack([back.any(1) & forth.any(1) for back, forth in axes]).any(0)
+    is_open = has["asks"].any(1, True) & ~has["verifies"][:, 1:2].any(1, True)
+    goes_on = last & ~wants_anchor & ~_next(is_end | has["to"] | has["or"])  # "Is the cup on the left full?"
+    has_both = torch.stack([back.any(1, True) & forth.any(1, True) for back, forth in axes]).any(0)
+    is_unclear = (has_both & (has["or"].any(1, True) | ~has_anchor)) | (wants_anchor & ~named.any(1, True))
     direction = torch.stack([(word & forth).sum(1) - (word & back).sum(1) for back, forth in axes], dim=1)
-    direction = torch.where(is_turned, -direction, direction) * ((is_open | goes_on) & ~is_choice)[:, None]
-    narrows = ~(anchor | (_after(word) & _before(anchor)))
-    touches = is_open & (heads & _after(has["bears"]) & ~has["frame"]).any(1) & ~direction.any(1)
-    return Phrase(direction, anchor.any(1), anchor.long().argmax(1), narrows, touches)
+    direction = torch.where(is_turned, -direction, direction) * ((is_open | goes_on.any(1, True)) & ~is_unclear)
+    is_read = direction.any(1, True)
+    return Phrase(
+        direction,
+        is_far=(word & (_previous(has["far"]) | _next(has["most"]))).any(1),
+        has_anchor=has_anchor[:, 0],
+        anchor=anchor.long().argmax(1),
+        narrows=~(anchor | (_after(word) & _before(anchor))),
+        spent=word & is_read & ~has_anchor,
+        touches=(heads & _after(has["bears"]) & ~has["frame"] & is_open & ~is_read).any(1),
+    )
 
 
 def allowed_cells(phrase: Phrase, anchor_map: Tensor, grid: torch.Size) -> Tensor:
     """`(Q, N)`: 1 where the phrase holds best, falling to `ELSEWHERE`. The anchor's map has a peak of 1."""
-    mass, has_anchor, along = reading_weights(anchor_map).unflatten(-1, grid), phrase.has_anchor[:, None], []
+    mass, has_anchor = reading_weights(anchor_map), phrase.has_anchor[:, None]
+    along = []
     for axis, cells in enumerate(grid):
         steps = phrase.direction[:, axis, None] * (cell_centres(cells, mass) - 0.5)
-        beyond = ((steps[:, :, None] - steps[:, None]) / ANCHOR_EDGE).sigmoid() * mass.sum(2 - axis)[:, None]
-        along.append(torch.where(has_anchor, beyond.sum(-1), (steps / MIDDLE_EDGE).sigmoid()))
-    holds = (along[0][:, :, None] * along[1][:, None]).flatten(1) * (1 - ON_ANCHOR * has_anchor * cover(anchor_map))
+        beyond = ((steps[:, :, None] - steps[:, None]) / ANCHOR_EDGE).sigmoid()
+        beyond = (beyond * mass.unflatten(-1, grid).sum(2 - axis)[:, None]).sum(-1)
+        half = ((steps - FAR * phrase.is_far[:, None]) / MIDDLE_EDGE).sigmoid()
+        along.append(torch.where(has_anchor, beyond, half))
+    # What is under a table is in line with it. What is to its left may be at any height.
+    in_line = to_peak(blur(mass, grid, IN_LINE).unflatten(-1, grid).amax(1))
+    rows, columns = along[0], torch.where(has_anchor & (phrase.direction[:, :1] != 0), in_line, along[1])
+    holds = (rows[:, :, None] * columns[:, None]).flatten(1) * (1 - ON_ANCHOR * has_anchor * cover(anchor_map))
     return torch.where(phrase.direction.any(1, True), ELSEWHERE + (1 - ELSEWHERE) * to_peak(holds), 1.0)
