@@ -140,7 +140,8 @@ def test_a_gqa_file_is_a_table_and_each_photo_is_encoded_once(scenes, predict, m
     assert [line["id"] for line in lines] == list(read_json(scenes / "val_balanced_questions.json")) and sum(sizes) == 6
 
 
-def test_predict_carries_on_after_an_interruption(folder, predict, monkeypatch):
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_predict_carries_on_after_an_interruption_unless_upgraded(folder, predict, monkeypatch, is_upgraded):
     table, asked, answer = write_json(folder / "t.json", ROWS), [], Predictor.from_features
     monkeypatch.setattr(streaming, "QUESTIONS_AT_ONCE", 1)
     _, expected = predict(table, output="whole.jsonl")
@@ -156,7 +157,10 @@ def test_predict_carries_on_after_an_interruption(folder, predict, monkeypatch):
         predict(table)
     with next(folder.glob("*.partial")).open("a") as file:
         file.write('{"id": "cut sh')
-    assert predict(table) == (0, expected) and len(asked) == 4 and not list(folder.glob("*.partial"))
+    if is_upgraded:  # one file must not mix two releases' maps
+        monkeypatch.setattr("capsvl.commands.predict.__version__", "next")
+    assert predict(table) == (0, expected) and len(asked) == (6 if is_upgraded else 4)
+    assert len(list(folder.glob("*.partial"))) == is_upgraded
 
 
 def test_nothing_is_overwritten_silently(folder, predict):

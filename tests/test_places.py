@@ -1,9 +1,8 @@
-import json
 import shutil
 
 import pytest
 import torch
-from conftest import read_json, run_example
+from conftest import read_json, run_example, write_json
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
@@ -25,6 +24,9 @@ PHRASES = [
     ("What color is the cat under the table?", DOWN, "table"),
     ("What is under the picture?", DOWN, "picture"),
     ("What is the dog under?", UP, "dog"),
+    ("What is the woman standing under in this picture?", UP, "woman"),
+    ("What is on the left-hand side of the table?", LEFT, "table"),
+    ("Does the chair on the right have arms?", RIGHT, None),
     ("The man is to the left of what?", RIGHT, "man"),
     ("What is to the right of the person on the left?", RIGHT, "person"),
     # The place is in question, or the word is no place in the photo.
@@ -48,6 +50,22 @@ PHRASES = [
             "Is the dog on the left bigger than the one on the right?",
             "What color is the cat's underbelly?",
             "What is under it?",
+            "Is the clock on the left-hand side?",
+            "Is the clock on the left here?",
+            "Is the clock on the left!",
+            "Is the clock the leftmost object?",
+            "Is there a dog on the left near the tree?",
+            "In this photo, is the man who wears a hat on the right?",
+            "Where is the clock, on the left or in the middle?",
+            "Which is bigger, the owl on the left or the clock?",
+            "What animal is in the picture above?",
+            "In the image below, what color is the car?",
+            "What is in the above image?",
+            "What color is the sky above?",
+            "What is not on the left?",
+            "Which animal isn't under the table?",
+            "Which animal is facing to the left?",
+            "Who is throwing to the left-handed batter?",
             "What is this?",
         )
     ),
@@ -85,7 +103,8 @@ def test_a_phrase_is_read(starter, tokenizer, question, direction, anchor):
         ("Who is holding the bat?", True),
         ("Which animal wears a hat?", True),
         ("What is the man holding?", False),
-        ("What is the man holding in this photo?", False),
+        ("What is the woman holding in her hand?", False),
+        ("Who is not wearing a hat?", False),
         ("Is the man holding a bat?", False),
     ],
 )
@@ -179,15 +198,29 @@ def test_the_answer_is_read_from_the_one_meant(starter, tokenizer):
     assert on_left[0] > 0.95 and on_left[1] < 0.05
 
 
-def test_a_checkpoint_without_the_words_opens_and_gains_them_in_training(tmp_path, trained, scenes):
-    expected = read_json(trained / "config.json")["place_tokens"]
-    assert expected["left"] and expected["right"]
-    old = shutil.copytree(trained, tmp_path / "old")
-    config = {name: value for name, value in read_json(old / "config.json").items() if name != "place_tokens"}
-    (old / "config.json").write_text(json.dumps(config))
-    assert CapsVLForQuestionAnswering.from_pretrained(old).config.place_tokens is None
-    flags = ["--model_name_or_path", old, "--data_dir", scenes, "--max_steps", 1]
-    run_example("run_gqa", *flags, "--output_dir", tmp_path / "new")
-    assert read_json(tmp_path / "new/config.json")["place_tokens"] == expected
-    run_example("run_gqa", *flags, "--output_dir", tmp_path / "off", "--config", "{place_tokens: {}}")
-    assert read_json(tmp_path / "off/config.json")["place_tokens"] == {}
+def forget_the_words(folder):
+    """As release 0.1.0 saved it."""
+    config = read_json(folder / "config.json")
+    assert config.pop("place_tokens")["left"]
+    write_json(folder / "config.json", config)
+
+
+def test_a_checkpoint_keeps_its_way_of_reading(tmp_path, trained, scenes):
+    def words_after(checkpoint, name, *more):
+        flags = ["--model_name_or_path", checkpoint, "--data_dir", scenes, "--max_steps", 1, *more]
+        run_example("run_gqa", *flags, "--output_dir", tmp_path / name)
+        return read_json(tmp_path / name / "config.json")["place_tokens"]
+
+    forget_the_words(shutil.copytree(trained, tmp_path / "old"))
+    assert words_after(tmp_path / "old", "from_old") is None
+    assert words_after(trained, "off", "--config", "{place_tokens: {}}") == {}
+
+
+def test_a_run_begun_without_the_words_resumes_without_them(tmp_path, scenes, tiny_flags):
+    flags = [*tiny_flags, "--data_dir", scenes, "--output_dir", tmp_path, "--max_steps", 2, "--save_steps", 1]
+    run_example("run_gqa", *flags)
+    (tmp_path / "results.json").unlink()
+    shutil.rmtree(tmp_path / "checkpoint-2")
+    forget_the_words(tmp_path / "checkpoint-1")
+    run_example("run_gqa", *flags)
+    assert read_json(tmp_path / "config.json")["place_tokens"] is None

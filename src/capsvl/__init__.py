@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .modeling_captions import CaptionVQAModel as CaptionVQAModel
     from .processing_capsvl import CapsVLProcessor as CapsVLProcessor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PACKAGE = Path(__file__).resolve().parent
 STARTER_CHECKPOINT = str(_PACKAGE / "starter")

@@ -15,7 +15,7 @@ class CapsVLConfig(PreTrainedConfig):
         word_vector_size, evidence_size: for `evidence`, the width of the frozen word vectors, and of the space
             where words meet cells.
         place_tokens: for `evidence`, the tokens by which phrases such as "on the left" are read, from
-            `capsvl.places.place_tokens`. The training scripts fill it in, unless it is `{}`. Without it, none is read.
+            `capsvl.places.place_tokens`. The scripts fill it in for a new model. With `{}` or none, none is read.
         num_hidden_layers: layers in each of the two encoders.
         num_cross_layers: co-attention layers.
         use_co_attention: false in the first stage of pretraining, which pools straight from the encoders.

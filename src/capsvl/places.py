@@ -17,17 +17,23 @@ ROLES = {
     "right": "right",
     "above": "above",
     "below": "below under beneath underneath",
+    "under": "under beneath underneath",
     "to": "to on in at",
     "between": "the far very top bottom upper lower back front",
     "far": "far very",
     "most": "##most",
+    "hyphen": "-",
+    "hand": "hand",
     "side": "side part half corner edge",
-    "bears": "wearing wears wear holding holds hold carrying carries carry riding rides ride",
     "of": "of",
-    "or": "or",
+    "determiner": "the a an this that these those his her their its",
     "frame": "photo photograph picture image pic frame scene",
+    "heading": "facing faces looking looks pointing points turning turned leaning heading headed moving going",
+    "bears": "wearing wears wear holding holds hold carrying carries carry riding rides ride",
+    "predicate": "a an have has look looking smiling sitting standing lying walking eating drinking playing using",
     "asks": "what which who whom whose where how why",
     "verifies": "is are was were do does did has have can could will would",
+    "doubts": "or than not isn aren don doesn except",
     "stop": "? .",
 }
 ELSEWHERE = 0.1  # not 0, so that a thing is still found when the phrase is wrong about it
@@ -93,40 +99,50 @@ def _roles(input_ids: Tensor, written: Tensor, tokens: Mapping[str, list[int]]) 
     return {role: part.any(-1) for role, part in zip(ROLES, matches, strict=True)}
 
 
+def _direction_word(has: Mapping[str, Tensor], is_thing: Tensor, continues_word: Tensor) -> Tensor:
+    """The first that gives a place in the photo."""
+    lead = _previous(has["to"] & ~_previous(has["heading"])) & has["between"]
+    for _ in range(2):
+        lead = lead | (_previous(lead) & has["between"])
+    # Not "the right size" or "facing to the left". "His left" and "the left lung" may be the photo's right.
+    sideways = _previous(lead) & ~_next(is_thing | continues_word | (has["hyphen"] & ~has["side"]))
+    sideways = (has["left"] | has["right"]) & (sideways | _next(has["most"]))
+    # Not "the picture above" or "the sky above", but "What is the dog under?".
+    has_object = _next(has["determiner"] | is_thing) & ~_previous(has["determiner"])
+    vertical = (has["above"] | has["below"]) & (has_object | has["under"]) & ~_next(continues_word)
+    return _first(sideways | vertical)
+
+
 def read_phrase(
     input_ids: Tensor, mask: Tensor, is_thing: Tensor, continues_word: Tensor, tokens: Mapping[str, list[int]]
 ) -> Phrase:
-    """A phrase that is itself in question ("Is the cup on the left?") may be false, so it gets no direction."""
+    """A phrase gets a direction only if the question clearly takes it as true, unlike "Is the cup on the left?"."""
     written = written_tokens(mask)
     has = _roles(input_ids, written, tokens)
+    for role in ("hand", "hyphen"):  # "the left-hand side"
+        has["side"] = has["side"] | (has[role] & _next(has["side"]))
     axes = [(has["above"], has["below"]), (has["left"], has["right"])]
     vertical, sideways = (back | forth for back, forth in axes)
     is_end = ~written | has["stop"]
     is_thing = (is_thing & ~(vertical | sideways | has["side"] | has["most"] | is_end)) | has["frame"]
 
-    # "On the far left" is a place in the photo. "The right size" is none; "his left" and "the left lung" may be the
-    # photo's right.
-    lead = _previous(has["to"]) & has["between"]
-    for _ in range(2):
-        lead = lead | (_previous(lead) & has["between"])
-    word = (vertical | (sideways & _previous(lead) & ~_next(is_thing))) & ~_next(continues_word)
-    word = _first(word | (sideways & _next(has["most"])))
-    is_sideways = (word & sideways).any(1, True)
-
-    last = _taking(_taking(word, has["side"]), has["of"])
+    last = word = _direction_word(has, is_thing, continues_word)
+    for role in ("most", "side", "side", "side", "of"):
+        last = _taking(last, has[role])
     wants_anchor = (last & (vertical | has["of"])).any(1, True)
-    is_turned = wants_anchor & (last & _next(is_end | has["asks"])).any(1, True)  # "What is the dog under?"
+    is_turned = wants_anchor & (last & _next(is_end | has["asks"] | has["to"])).any(1, True)  # "What is it under?"
     heads = is_thing & ~_next(is_thing)  # the bat in "baseball bat"
     named = torch.where(is_turned, _first((heads & _before(word)).flip(1)).flip(1), _first(heads & _after(word)))
-    anchor = named & wants_anchor & ~(has["frame"] & is_sideways & ~is_turned)
+    anchor = named & wants_anchor & ~(has["frame"] & (word & sideways).any(1, True) & ~is_turned)
     has_anchor = anchor.any(1, True)
 
-    is_open = has["asks"].any(1, True) & ~has["verifies"][:, 1:2].any(1, True)
-    goes_on = last & ~wants_anchor & ~_next(is_end | has["to"] | has["or"])  # "Is the cup on the left full?"
+    is_open = (has["asks"] & (~_after(has["verifies"]) | _next(is_end))).any(1, True)
+    goes_on = (last & ~wants_anchor & _next(has["predicate"] | has["bears"])).any(1, True)  # "... on the left smiling?"
     has_both = torch.stack([back.any(1, True) & forth.any(1, True) for back, forth in axes]).any(0)
-    is_unclear = (has_both & (has["or"].any(1, True) | ~has_anchor)) | (wants_anchor & ~named.any(1, True))
+    is_sure = ~has["doubts"].any(1, True)
+    is_clear = is_sure & (has_anchor | ~has_both) & (named.any(1, True) | ~wants_anchor) & (is_open | goes_on)
     direction = torch.stack([(word & forth).sum(1) - (word & back).sum(1) for back, forth in axes], dim=1)
-    direction = torch.where(is_turned, -direction, direction) * ((is_open | goes_on.any(1, True)) & ~is_unclear)
+    direction = torch.where(is_turned, -direction, direction) * is_clear
     is_read = direction.any(1, True)
     return Phrase(
         direction,
@@ -135,7 +151,7 @@ def read_phrase(
         anchor=anchor.long().argmax(1),
         narrows=~(anchor | (_after(word) & _before(anchor))),
         spent=word & is_read & ~has_anchor,
-        touches=(heads & _after(has["bears"]) & ~has["frame"] & is_open & ~is_read).any(1),
+        touches=(has["bears"] & _next(has["determiner"] | is_thing) & is_open & is_sure & ~is_read).any(1),
     )
 
 

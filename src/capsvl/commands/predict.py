@@ -11,6 +11,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from .. import __version__
 from ..data.files import finished_lines
 from ..data.photo_ids import file_digest
 from ..data.tables import Table, TableRow
@@ -19,9 +20,9 @@ from ..errors import InputError, naming
 
 def _partial_file(args: Namespace) -> Path:
     """Lines gather in a file named after the table's content and the model, so only the same job resumes it."""
-    weights = Path(args.model, "model.safetensors")
-    model = file_digest(weights) if weights.exists() else args.model
-    options = (args.readout, args.backbone, args.float32, args.int8)
+    files = [Path(args.model, name) for name in ("model.safetensors", "config.json")]
+    model = [file_digest(path) for path in files if path.exists()] or args.model
+    options = (__version__, args.readout, args.backbone, args.float32, args.int8)
     job = (file_digest(args.table), str(args.table.resolve()), model, *options)
     return args.output.with_name(f"{args.output.name}.{hashlib.sha256(repr(job).encode()).hexdigest()[:8]}.partial")
 

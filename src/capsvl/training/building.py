@@ -105,13 +105,13 @@ def build_model(
 ) -> Any:
     """`answers` become the model's vocabulary. With `None`, a checkpoint keeps its own."""
     set_seed(seed)
-    if config.grounding == "evidence" and config.place_tokens is None:
-        config.place_tokens = place_tokens(processor.tokenizer.get_vocab())
     if run.model_name_or_path:
         return load_checkpoint(kind, run, config, processor, features, answers)
     *grid, channels = features[0].shape
     config.update({"visual_feature_size": channels, "grid_size": grid, "vocab_size": len(processor.tokenizer)})
     config.update({"feature_source": processor.image_processor.backbone})
+    if config.grounding == "evidence" and config.place_tokens is None:
+        config.place_tokens = place_tokens(processor.tokenizer.get_vocab())
     model = kind(config)
     if config.grounding == "evidence":
         load_token_vectors(model, processor.tokenizer, run.word_vectors)
