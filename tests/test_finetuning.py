@@ -54,6 +54,14 @@ def test_the_checkpoint_gives_the_predictions_that_were_scored(trained, scenes):
     np.testing.assert_allclose((output.grounding[0] / output.grounding.max()).detach(), line["map"], atol=0.1)
 
 
+def test_a_part_set_to_false_is_left_out(run, trained):
+    untrained = run("--model_name_or_path", trained, "--do_train", "false", "--do_predict", "false")
+    assert read_json(untrained / "results.json") == read_json(trained / "results.json")
+    assert not (untrained / "testdev_submission.json").exists()
+    unscored = run("--model_name_or_path", trained, "--do_eval", "false", out="unscored")
+    assert (unscored / "testdev_submission.json").exists() and not (unscored / "predictions.jsonl").exists()
+
+
 def test_only_evaluating_and_only_predicting(run, trained, data):
     (data / "train_balanced_questions.json").unlink()
     evaluated = run("--model_name_or_path", trained, "--do_eval", data=data)

@@ -69,6 +69,8 @@ class RunArguments:
         """Those that the run starts from."""
         return [self.model_name_or_path] if self.model_name_or_path else []
 
+    turned_off: frozenset[str] = field(default=frozenset(), init=False)  # as `do_train` is by `--do_train false`
+
     @classmethod
     def checkpoint_config(cls, checkpoint: str) -> Any:
         config = load_config(checkpoint)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,6 +45,7 @@ INCIDENTAL = (
     *("report_to", "disable_tqdm", "save_", "resume_", "hub_", "per_device_eval_"),
     *("faithfulness", "readout", "protocol", "objects", "oracle"),
 )
+PARTS = ("do_train", "do_eval", "do_predict")
 UNSUPPORTED = {
     "label_smoothing_factor": "Trainer would replace the model's loss, which also trains its maps",
     "push_to_hub": "it would upload the whole output folder; use hub_upload.py",
@@ -127,6 +129,8 @@ def parse_arguments(kind: type[Run], argv: Sequence[str]) -> tuple[Run, Training
         name: value for name, value in vars(parser.parse_args(flags)).items() if not name.startswith(INCIDENTAL)
     }
     args.output_dir, args.do_eval = given.output_dir, given.do_eval  # Trainer has filled in guesses of its own
+    stated = parser.parse_args(flags, Namespace(**dict.fromkeys(PARTS)))  # which tells "false" from the default
+    run.turned_off = frozenset(part for part in PARTS if getattr(stated, part) is False)
     _set_up_process(run, args)
     return run, args, json.loads(json.dumps(settings | {"processes": args.world_size}, default=str))
 

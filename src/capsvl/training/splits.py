@@ -41,14 +41,19 @@ def _references_of(corpus: Corpus, sources: Sequence[Source]) -> dict[str, Refer
 
 
 def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments, layouts: Sequence[str]) -> Splits:
-    """Do the parts named by `--do_train`, `--do_eval` and `--do_predict`, or without those all that the data has."""
+    """Do the parts named by `--do_train`, `--do_eval` and `--do_predict`, or without those all that the data has,
+    less any that is set to false.
+    """
     files = {split: Source("table", path, split) for split, path in run.tables.items()}
     files, splits = files or question_files(data.folder, layouts, required=not run.sources), Splits()
     seen = trained_photos(run.checkpoints)
-    everything = not (args.do_train or args.do_eval or args.do_predict)
+    is_chosen = args.do_train or args.do_eval or args.do_predict
+    may_train, may_eval, may_predict = (
+        not is_chosen and part not in run.turned_off for part in ("do_train", "do_eval", "do_predict")
+    )
     has_train = run.sources or run.train_split in files or run.train_split != "train"
     train_sources = []
-    if args.do_train or (everything and (has_train or not run.model_name_or_path)):
+    if args.do_train or (may_train and (has_train or not run.model_name_or_path)):
         train_sources = data.sources("sources") or [require_split(files, run.train_split)]
         if isinstance(run, CaptionArguments):  # captions are matched by photo, so their files need not all be here
             found = [s for s in discover(data.folder) if (s.format, s.split) == ("coco_captions", "train")]
@@ -60,9 +65,9 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
         raise InputError("to evaluate or predict without training, name a checkpoint with --model_name_or_path")
 
     predict_split = run.predict_split or ("test-dev" if "test-dev" in files else "testdev")
-    if args.do_predict or (everything and (run.predict_split or predict_split in files)):
+    if args.do_predict or (may_predict and (run.predict_split or predict_split in files)):
         splits.sources["predict"] = require_split(files, predict_split)
-    if args.do_eval or (everything and (train_sources or run.eval_split or "val" in files)):
+    if args.do_eval or (may_eval and (train_sources or run.eval_split or "val" in files)):
         if run.eval_split or "val" in files or not train_sources:
             splits.sources["eval"] = require_split(files, run.eval_split or "val")
         else:
