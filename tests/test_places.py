@@ -9,7 +9,8 @@ from transformers import AutoTokenizer
 
 import capsvl
 from capsvl import CapsVLForQuestionAnswering
-from capsvl.places import ELSEWHERE, Phrase, allowed_cells, place_tokens
+from capsvl.place_maps import ELSEWHERE, allowed_cells
+from capsvl.places import Phrase, place_tokens
 
 LEFT, RIGHT, UP, DOWN, NONE = [0, -1], [0, 1], [-1, 0], [1, 0], [0, 0]
 PHRASES = [

@@ -24,7 +24,8 @@ from .evidence_maps import (
     without_floor,
 )
 from .layers import is_plain_cpu
-from .places import Phrase, allowed_cells, read_phrase, written_tokens
+from .place_maps import allowed_cells
+from .places import Phrase, read_phrase, written_tokens
 
 CONTEXT_SIZE = 64
 UNWRITTEN_SHOWN = 0.02  # [CLS] often has a region, from which the answer reads the scene, but it names nothing
