@@ -121,7 +121,7 @@ def read_phrase(
     for role in ("most", "side", "side", "side", "of"):
         last = _taking(last, has[role])
     wants_anchor = (last & (vertical | has["of"])).any(1, True)
-    is_turned = wants_anchor & (last & _next(is_end | has["asks"] | has["to"])).any(1, True)  # "What is it under?"
+    is_turned = wants_anchor & (last & _next(is_end | has["asks"] | has["to"])).any(1, True)  # "... the dog under?"
     heads = is_thing & ~_next(is_thing)  # the bat in "baseball bat"
     named = torch.where(is_turned, _first((heads & _before(word)).flip(1)).flip(1), _first(heads & _after(word)))
     anchor = named & wants_anchor & ~(has["frame"] & (word & sideways).any(1, True) & ~is_turned)
