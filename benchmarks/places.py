@@ -58,7 +58,7 @@ def main():
     parser.add_argument("--model", default=STARTER_CHECKPOINT)
     args = parser.parse_args()
     reading, plain = Predictor.load(args.model), Predictor.load(args.model)
-    plain.model.config.place_tokens = plain.network.config.place_tokens = None
+    plain.network.config.place_tokens = None
     photos, rows = PhotoFolder.of(args.data_dir), defaultdict(list)
     for photo, graph in json_pairs(args.data_dir / f"{args.split}_sceneGraphs.json"):
         if asked := list(questions(graph)):

@@ -158,9 +158,10 @@ class CapsVLModel(CapsVLPreTrainedModel):
             raise ValueError(f"a text has {input_ids.shape[1]} tokens; the limit is {limit}")
         features, grid = visual_features.to(self.dtype), visual_features.shape[2:]
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        text_bias, real = padding_bias(mask, self.dtype), real_tokens(mask)
+        real = real_tokens(mask)
 
         if self.config.grounding == "attention":
+            text_bias = padding_bias(mask, self.dtype)
             text_layers = self.text_encoder(input_ids, text_bias, real)
             content = self.photo_encoder(features).index_select(0, image_index)
             positions, guides = self.photo_encoder.positions_on(grid), [states[:, :1] for states in text_layers]

@@ -16,6 +16,8 @@ from ..predictor import load_config
 from ..readouts import READOUTS
 from .presets import CAPTION_PRESETS, PRESETS
 
+PARTS = ("do_train", "do_eval", "do_predict")
+
 
 def option(default: Any, help: str, **more: Any) -> Any:
     return field(default=default, metadata={"help": help, **more})
@@ -58,6 +60,7 @@ class RunArguments:
     questions_per_photo: int = option(8, "how many of a photo's texts stay together in a batch, sharing its work")
     threads: int | None = option(None, "CPU threads for each process (default: all, if there is one process)")
     overwrite_output_dir: bool = option(False, "replace an earlier run in the output folder")
+    turned_off: frozenset[str] = field(default=frozenset(), init=False)  # the `PARTS` that were set to false
 
     @property
     def tables(self) -> dict[str, Path]:
@@ -68,8 +71,6 @@ class RunArguments:
     def checkpoints(self) -> list[str]:
         """Those that the run starts from."""
         return [self.model_name_or_path] if self.model_name_or_path else []
-
-    turned_off: frozenset[str] = field(default=frozenset(), init=False)  # as `do_train` is by `--do_train false`
 
     @classmethod
     def checkpoint_config(cls, checkpoint: str) -> Any:

@@ -16,7 +16,7 @@ from transformers import HfArgumentParser, TrainingArguments
 from .. import STARTER_CHECKPOINT
 from ..errors import InputError, naming
 from ..hardware import best_device, keep_freed_memory, native_dtype
-from .arguments import RunArguments, structured
+from .arguments import PARTS, RunArguments, structured
 
 TRAINER_DEFAULTS = {
     "num_train_epochs": 3.0,
@@ -45,7 +45,6 @@ INCIDENTAL = (
     *("report_to", "disable_tqdm", "save_", "resume_", "hub_", "per_device_eval_"),
     *("faithfulness", "readout", "protocol", "objects", "oracle"),
 )
-PARTS = ("do_train", "do_eval", "do_predict")
 UNSUPPORTED = {
     "label_smoothing_factor": "Trainer would replace the model's loss, which also trains its maps",
     "push_to_hub": "it would upload the whole output folder; use hub_upload.py",

@@ -11,7 +11,7 @@ from ..data.schema import Source
 from ..data.sources import discover, question_files, read_references, require_split
 from ..errors import InputError
 from ..metrics import Reference
-from .arguments import CaptionArguments, FinetuningArguments, HumanMapArguments
+from .arguments import PARTS, CaptionArguments, FinetuningArguments, HumanMapArguments
 from .corpus import Corpus
 from .run_data import RunData
 from .trained_photos import trained_photos
@@ -48,9 +48,7 @@ def read_splits(data: RunData, run: FinetuningArguments, args: TrainingArguments
     files, splits = files or question_files(data.folder, layouts, required=not run.sources), Splits()
     seen = trained_photos(run.checkpoints)
     is_chosen = args.do_train or args.do_eval or args.do_predict
-    may_train, may_eval, may_predict = (
-        not is_chosen and part not in run.turned_off for part in ("do_train", "do_eval", "do_predict")
-    )
+    may_train, may_eval, may_predict = (not is_chosen and part not in run.turned_off for part in PARTS)
     has_train = run.sources or run.train_split in files or run.train_split != "train"
     train_sources = []
     if args.do_train or (may_train and (has_train or not run.model_name_or_path)):

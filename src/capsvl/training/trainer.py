@@ -91,9 +91,9 @@ class CapsVLTrainer(Trainer):
         start = self.args.resume_from_checkpoint or (str(whole[-1]) if whole else None)
         if start:
             self.accelerator.print(f"Resuming from {start}")
-        config: Any = getattr(self.model, "config", None)
-        if start and hasattr(config, "place_tokens"):  # a run reads questions as it began to, whatever the release
-            config.place_tokens = config.get_config_dict(start)[0].get("place_tokens")
+            config: Any = getattr(self.model, "config", None)
+            if hasattr(config, "place_tokens"):  # a run reads questions as it began to, whatever the release
+                config.place_tokens = config.get_config_dict(start)[0].get("place_tokens")
         self.train(resume_from_checkpoint=start)
         self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         if self.args.should_save:
